@@ -1,0 +1,168 @@
+//! The one error type, and its mapping onto MPI's error classes.
+
+use std::path::PathBuf;
+
+use crate::Rank;
+
+/// The result of every fallible call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+///
+/// A call that is refused for its arguments or its epoch changes no memory and leaves the window usable.
+/// Offsets, lengths and sizes are in bytes unless a field says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what its fields are")]
+pub enum Error {
+    /// No such rank.
+    #[error("rank {rank} is not one of the {size} ranks of this window")]
+    InvalidRank { rank: Rank, size: Rank },
+    /// An access leaves the target's window, or its offset overflows.
+    #[error("{len} bytes at byte offset {offset} are outside the {size} bytes of rank {rank}'s window")]
+    OutOfBounds { rank: Rank, offset: i128, len: usize, size: usize },
+    /// An access to a dynamic window touches memory that is not attached.
+    #[error("{len} bytes at address {address:#x} are not attached to the window on rank {rank}")]
+    NotAttached { rank: Rank, address: u64, len: usize },
+    /// An attach overlaps a region that is attached already.
+    #[error("{len} bytes at address {address:#x} overlap a region that is already attached")]
+    Overlap { address: u64, len: usize },
+    /// A detach names no attached region.
+    #[error("no region is attached at address {address:#x}")]
+    UnknownRegion { address: u64 },
+    /// MPI does not define the operator on the element type.
+    #[error("{op} is not defined on {element}")]
+    UnsupportedOp { op: &'static str, element: &'static str },
+    /// The two sides of a transfer differ in size.
+    #[error("the local buffer describes {local} bytes but the target {target}")]
+    LengthMismatch { local: usize, target: usize },
+    /// A layout cannot be built, or does not fit its buffer.
+    #[error("invalid layout: {reason}")]
+    InvalidLayout { reason: String },
+    /// Any other argument is wrong.
+    #[error("invalid argument: {reason}")]
+    InvalidArgument { reason: String },
+    /// The call is not allowed in the window's present epoch.
+    #[error("{call} is not allowed: {reason}")]
+    Epoch { call: &'static str, reason: String },
+    /// The call does not apply to this flavour of window.
+    #[error("{call} does not apply to {flavour} window")]
+    Flavour { call: &'static str, flavour: &'static str },
+    /// Memory that must be shared is on another node, or cannot be mapped.
+    #[error("rank {rank}'s memory cannot be mapped by this process")]
+    NotShared { rank: Rank },
+    /// The ranks of a collective call disagree.
+    #[error("ranks disagree on {what}: {detail}")]
+    Disagreement { what: &'static str, detail: String },
+    /// Memory ran out.
+    #[error("cannot reserve {bytes} bytes: {reason}")]
+    OutOfMemory { bytes: usize, reason: String },
+    /// The operating system or the host MPI refused, or a stated limit was reached.
+    #[error("{action} failed: {reason}")]
+    System { action: &'static str, reason: String },
+    /// An `OSC_*` variable has a bad value.
+    #[error("{name}={value:?} is not valid: expected {expected}")]
+    Setting { name: &'static str, value: String, expected: &'static str },
+    /// libfabric is missing, has no usable provider, or failed.
+    #[error("network transport: {reason}")]
+    Fabric { reason: String },
+    /// A checkpoint or a window's file cannot be written or used.
+    #[error("{}: {reason}", path.display())]
+    Storage { path: PathBuf, reason: String },
+    /// A collective call failed on another rank, and so on all.
+    #[error("on rank {rank}: {cause}")]
+    OnRank { rank: Rank, class: ErrorClass, cause: String },
+    /// A rank that the call depends on has gone.
+    #[error("rank {rank} has died, stopped answering, or dropped the window without freeing it")]
+    PeerLost { rank: Rank },
+    /// At `free`, the operations issued and those completed do not match.
+    #[error("{issued} transfers were exchanged with rank {rank} but {completed} completed")]
+    Unfinished { rank: Rank, issued: u64, completed: u64 },
+    /// A process started by the launcher did not end well.
+    #[error("rank {rank} {ending}")]
+    RankFailed { rank: Rank, ending: String },
+}
+
+/// MPI's error classes, named without `MPI_ERR_`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+#[repr(u8)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names are the standard's")]
+pub enum ErrorClass {
+    Rank,
+    RmaRange,
+    RmaAttach,
+    RmaSync,
+    RmaFlavor,
+    RmaShared,
+    Op,
+    Type,
+    Arg,
+    NotSame,
+    NoMem,
+    Io,
+    ProcAborted,
+    Intern,
+    Other,
+}
+
+impl Error {
+    /// The MPI error class that stands for this error.
+    pub fn class(&self) -> ErrorClass {
+        match self {
+            Self::InvalidRank { .. } => ErrorClass::Rank,
+            Self::OutOfBounds { .. } | Self::NotAttached { .. } => ErrorClass::RmaRange,
+            Self::Overlap { .. } | Self::UnknownRegion { .. } => ErrorClass::RmaAttach,
+            Self::UnsupportedOp { .. } => ErrorClass::Op,
+            Self::LengthMismatch { .. } | Self::InvalidLayout { .. } => ErrorClass::Type,
+            Self::InvalidArgument { .. } | Self::Setting { .. } => ErrorClass::Arg,
+            Self::Epoch { .. } => ErrorClass::RmaSync,
+            Self::Flavour { .. } => ErrorClass::RmaFlavor,
+            Self::NotShared { .. } => ErrorClass::RmaShared,
+            Self::Disagreement { .. } => ErrorClass::NotSame,
+            Self::OutOfMemory { .. } => ErrorClass::NoMem,
+            Self::Storage { .. } => ErrorClass::Io,
+            Self::OnRank { class, .. } => *class,
+            Self::PeerLost { .. } | Self::RankFailed { .. } => ErrorClass::ProcAborted,
+            Self::Unfinished { .. } => ErrorClass::Intern,
+            Self::System { .. } | Self::Fabric { .. } => ErrorClass::Other,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn system(action: &'static str, reason: impl ToString) -> Self {
+        Self::System { action, reason: reason.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn fabric(reason: impl ToString) -> Self {
+        Self::Fabric { reason: reason.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn argument(reason: impl ToString) -> Self {
+        Self::InvalidArgument { reason: reason.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn layout(reason: impl ToString) -> Self {
+        Self::InvalidLayout { reason: reason.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn epoch(call: &'static str, reason: impl ToString) -> Self {
+        Self::Epoch { call, reason: reason.to_string() }
+    }
+
+    /// The form in which an error travels to the other ranks of a collective call.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        [&[self.class() as u8], self.to_string().as_bytes()].concat()
+    }
+
+    /// What `rank` sent with [`Self::to_bytes`], perhaps cut short or padded with zeros.
+    pub(crate) fn from_bytes(rank: Rank, bytes: &[u8]) -> Self {
+        let (class, text) = bytes.split_first().unwrap_or((&u8::MAX, &[]));
+        let class = bytemuck::checked::try_cast(*class).unwrap_or(ErrorClass::Other);
+        Self::OnRank { rank, class, cause: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned() }
+    }
+}

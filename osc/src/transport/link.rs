@@ -1,0 +1,115 @@
+//! What the engine needs from a network. libfabric is one implementation; tests supply a simulated one.
+
+use std::any::Any;
+use std::time::Duration;
+
+use crate::Result;
+
+/// The longest endpoint address, in bytes.
+pub const MAX_ADDRESS: usize = 120;
+
+/// A transfer of at most this many bytes to the target has read its source when [`Link::transfer`] returns.
+pub const COPIED_WRITE: usize = 8192;
+
+/// A resolved endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Endpoint(pub u64);
+
+/// Memory that other endpoints may read and write. Dropping it ends their access.
+pub struct Registration {
+    /// What an origin must present.
+    pub key: u64,
+    /// The remote address of the first byte: its virtual address or 0, as the provider likes.
+    pub base: u64,
+    /// Deregisters when dropped, and keeps the link's domain open until then.
+    pub guard: Box<dyn Any + Send + Sync>,
+}
+
+/// Which way a [`Transfer`] moves data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the target. Complete once the data is in the target's memory.
+    Write,
+    /// From the target.
+    Read,
+}
+
+/// A contiguous read or write of registered remote memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    /// Which way the data moves.
+    pub direction: Direction,
+    /// The target.
+    pub endpoint: Endpoint,
+    /// The local buffer, which need not be registered.
+    pub local: *mut u8,
+    /// From 1 to [`Link::max_transfer`] bytes.
+    pub len: usize,
+    /// [`Registration::base`] plus the offset into the region.
+    pub remote: u64,
+    /// [`Registration::key`].
+    pub key: u64,
+}
+
+/// Told how a [`Transfer`] ended.
+pub type Done = Box<dyn FnOnce(Result<()>) + Send>;
+
+/// A reliable, unordered network endpoint, shared by all windows and threads of a process.
+///
+/// Only [`Link::wait`] may block. Callbacks run with none of the link's locks held, so they may call the link.
+///
+/// # Safety
+/// An implementation touches only the memory that it is given, for as long as each method says.
+pub unsafe trait Link: Send + Sync {
+    /// The provider's name, for people.
+    fn name(&self) -> &str;
+
+    /// This endpoint's address, of at most [`MAX_ADDRESS`] bytes.
+    fn address(&self) -> &[u8];
+
+    /// The endpoint at another link's address. Asking twice gives the same answer and uses nothing more.
+    fn resolve(&self, address: &[u8]) -> Result<Endpoint>;
+
+    /// The longest message: at least 4096 bytes, and the same on all endpoints that can reach each other.
+    fn max_message(&self) -> usize;
+
+    /// The longest transfer.
+    fn max_transfer(&self) -> usize;
+
+    /// Sends a copy of `message`. `false` means "no room now": poll, then try again.
+    ///
+    /// A message to an endpoint that has gone may be lost without an error. Such an endpoint never uses up
+    /// the room for messages to others.
+    fn send(&self, to: Endpoint, message: &[u8]) -> Result<bool>;
+
+    /// Lets other endpoints reach `len` (not 0) bytes at `base`.
+    ///
+    /// # Safety
+    /// The memory stays valid, and is accessed only in ways that tolerate races, until the result is dropped.
+    unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration>;
+
+    /// Starts a transfer; a later [`Link::poll`] calls `done`. Hands `done` back if there is no room now.
+    ///
+    /// # Safety
+    /// The local buffer stays valid until `done` is called or [`Link::abort`] returns, except that a write of up to
+    /// [`COPIED_WRITE`] bytes needs it only during this call.
+    unsafe fn transfer(&self, transfer: Transfer, done: Done) -> Result<Option<Done>>;
+
+    /// Makes progress, hands each message that has arrived to `receive`, and ends finished transfers.
+    /// Returns whether anything happened. One thread polls at a time.
+    fn poll(&self, receive: &mut dyn FnMut(&[u8])) -> bool;
+
+    /// Whether every message given to [`Link::send`] has left this process, or failed.
+    fn is_drained(&self) -> bool;
+
+    /// Sleeps until a poll may find work, [`Link::wake`] is called, or the time is up. May return early.
+    /// Other threads may use the link meanwhile.
+    fn wait(&self, timeout: Duration);
+
+    /// Ends the present or the next [`Link::wait`].
+    fn wake(&self);
+
+    /// Closes the endpoint at once, so that no transfer touches its local buffer again. Their `done` is dropped
+    /// uncalled, and sends and transfers fail from then on.
+    fn abort(&self);
+}
