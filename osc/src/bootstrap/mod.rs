@@ -1,5 +1,7 @@
 //! How the ranks of a new window find each other: an rsmpi communicator, or the built-in launcher's.
 
+pub(crate) mod local;
+
 use std::sync::Arc;
 
 use crate::{Rank, Result};
