@@ -1,2 +1,4 @@
 //! Transports.
+#[cfg(feature = "fabric")]
+pub mod fabric;
 pub mod link;

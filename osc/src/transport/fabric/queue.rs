@@ -1,0 +1,385 @@
+//! Operations in flight: posting them, bounding them and reading their completions.
+//!
+//! Room is counted for each peer, so one that has gone cannot starve the rest. A peer may hold a quarter of the
+//! provider's queue and [`PEER_BYTES`] of bounce buffers, and all together [`TOTAL_BYTES`], but a peer with nothing in
+//! flight may always start one operation.
+
+use std::ffi::c_void;
+use std::{ptr, slice};
+
+use hashbrown::HashMap;
+use osc_libfabric_sys as sys;
+use smallvec::SmallVec;
+
+use super::domain::{Domain, RegionId};
+use super::pool::{Buffer, Pool};
+use super::select::Offer;
+use super::{MAX_MESSAGE, failure};
+use crate::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Transfer};
+use crate::{Error, Result};
+
+/// Receives kept posted. The provider holds back or buffers messages that find none.
+pub const RECEIVES: usize = 32;
+pub const PEER_BYTES: usize = 2 << 20;
+pub const TOTAL_BYTES: usize = 16 << 20;
+const PEER_OPERATIONS: usize = 256;
+const BATCH: usize = 16;
+
+/// What a poll must do once it has released the lock.
+pub enum Event {
+    Message(Message),
+    Ended(Done, Result<()>),
+}
+
+pub type Events = SmallVec<[Event; BATCH]>;
+
+/// A message in its receive buffer, which must go back to [`Queue::recycle`].
+pub struct Message {
+    buffer: Buffer,
+    len: usize,
+}
+
+impl Message {
+    /// # Safety
+    /// The queue has not been dropped.
+    pub unsafe fn bytes(&self) -> &[u8] {
+        // SAFETY: the provider has finished with the buffer, and `len` is within it.
+        unsafe { slice::from_raw_parts(self.buffer.start, self.len) }
+    }
+}
+
+struct Peer {
+    address: sys::fi_addr_t,
+    operations: usize,
+    bytes: usize,
+}
+
+/// The local memory that the provider was given.
+enum Local {
+    /// The caller's, injected or used in place.
+    Direct,
+    /// The caller's, registered for this one operation.
+    Registered(RegionId, *mut c_void),
+    Bounce(Buffer),
+}
+
+enum Operation {
+    Receive(Buffer),
+    Send { peer: usize, local: Local },
+    Transfer { peer: usize, local: Local, transfer: Transfer, done: Done },
+}
+
+/// The provider's scratch space for one operation, whose address also names the operation.
+type Context = *mut sys::fi_context2;
+
+pub struct Queue {
+    /// First, so that the endpoint closes before the memory that it uses is freed.
+    pub domain: Domain,
+    pool: Pool,
+    contexts: Contexts,
+    /// Looked up rather than followed, since providers report some errors with null or private contexts.
+    posted: HashMap<Context, Operation>,
+    unposted: Vec<Buffer>,
+    peers: Vec<Peer>,
+    known: HashMap<Box<[u8]>, Endpoint>,
+    peer_operations: usize,
+    inject_size: usize,
+    bytes: usize,
+    sends: usize,
+    transfers: usize,
+}
+
+// SAFETY: the pointers are to objects and memory that the queue owns or was lent, and none is tied to a thread.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    pub fn open(offer: &Offer) -> Result<Self> {
+        let mut queue = Self {
+            domain: Domain::open(offer)?,
+            pool: Pool::default(),
+            contexts: Contexts::default(),
+            posted: HashMap::new(),
+            unposted: Vec::new(),
+            peers: Vec::new(),
+            known: HashMap::new(),
+            peer_operations: (offer.transmit_depth / 4).clamp(1, PEER_OPERATIONS),
+            // Providers that want descriptors disagree on whether `FI_INJECT` excuses them.
+            inject_size: if offer.modes.local { 0 } else { offer.inject_size.min(COPIED_WRITE) },
+            bytes: 0,
+            sends: 0,
+            transfers: 0,
+        };
+        for _ in 0..offer.receive_depth.clamp(1, RECEIVES) {
+            let buffer = queue.buffer(MAX_MESSAGE)?;
+            queue.unposted.push(buffer);
+        }
+        queue.post_receives()?;
+        Ok(queue)
+    }
+
+    pub fn resolve(&mut self, name: &[u8]) -> Result<Endpoint> {
+        if let Some(&endpoint) = self.known.get(name) {
+            return Ok(endpoint);
+        }
+        let endpoint = Endpoint(self.peers.len() as u64);
+        self.peers.push(Peer { address: self.domain.insert(name)?, operations: 0, bytes: 0 });
+        self.known.insert(name.into(), endpoint);
+        Ok(endpoint)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.sends == 0
+    }
+
+    /// Whether anything is under way that needs polls to finish.
+    pub fn is_busy(&self) -> bool {
+        self.sends + self.transfers + self.unposted.len() != 0
+    }
+
+    /// Posts a copy of `message`, of at most [`MAX_MESSAGE`] bytes, if there is room.
+    pub fn send(&mut self, to: Endpoint, message: &[u8]) -> Result<bool> {
+        let endpoint = self.domain.endpoint()?;
+        let Some(peer) = self.admit(to, true)? else { return Ok(false) };
+        // `fi_inject` would save nothing but this short copy, and never says when the message has left.
+        let buffer = self.buffer(message.len())?;
+        let (context, mut descriptor) = (self.contexts.take(), buffer.descriptor);
+        let vector = sys::iovec { iov_base: buffer.start.cast(), iov_len: message.len() };
+        let request = request(&vector, &mut descriptor, self.peers[peer].address, context);
+        // SAFETY: the buffer is ours and long enough. It and the context are left alone until the completion.
+        let code = unsafe {
+            buffer.start.copy_from_nonoverlapping(message.as_ptr(), message.len());
+            sys::fi_sendmsg(endpoint, &request, sys::FI_COMPLETION)
+        };
+        let local = Local::Bounce(buffer);
+        self.charge(peer, &local);
+        if code != 0 {
+            self.release(peer, local);
+            return self.refused("fi_sendmsg", code, context).map(|()| false);
+        }
+        self.sends += 1;
+        self.posted.insert(context, Operation::Send { peer, local });
+        Ok(true)
+    }
+
+    /// Posts a transfer and takes `done`, if there is room. Otherwise the caller can drop `done` outside its lock.
+    ///
+    /// # Safety
+    /// As for `Link::transfer`.
+    pub unsafe fn transfer(&mut self, transfer: Transfer, done: &mut Option<Done>) -> Result<()> {
+        let endpoint = self.domain.endpoint()?;
+        let (len, is_write) = (transfer.len, transfer.direction == Direction::Write);
+        let inject = is_write && len <= self.inject_size;
+        let bounce = !inject && len <= COPIED_WRITE && (is_write || self.domain.modes.local);
+        let Some(peer) = self.admit(transfer.endpoint, bounce)? else { return Ok(()) };
+        let local = if bounce {
+            Local::Bounce(self.buffer(len)?)
+        } else if self.domain.modes.local {
+            let access = if is_write { sys::FI_WRITE } else { sys::FI_READ };
+            // SAFETY: the caller's buffer outlasts the operation, whose end deregisters it.
+            let region = unsafe { self.domain.register(transfer.local, len, access) }?;
+            Local::Registered(region.id, region.descriptor)
+        } else {
+            Local::Direct
+        };
+        let (start, mut descriptor) = match &local {
+            Local::Direct => (transfer.local, ptr::null_mut()),
+            Local::Registered(_, descriptor) => (transfer.local, *descriptor),
+            Local::Bounce(buffer) => (buffer.start, buffer.descriptor),
+        };
+        let context = self.contexts.take();
+        let request = sys::fi_msg_rma {
+            msg_iov: &sys::iovec { iov_base: start.cast(), iov_len: len },
+            desc: &mut descriptor,
+            iov_count: 1,
+            addr: self.peers[peer].address,
+            rma_iov: &sys::fi_rma_iov { addr: transfer.remote, len, key: transfer.key },
+            rma_iov_count: 1,
+            context: context.cast(),
+            data: 0,
+        };
+        // SAFETY: `start` is a bounce buffer of at least `len` bytes or the caller's, which is injected or stays valid.
+        // It and the context are left alone until the completion.
+        let (call, code) = unsafe {
+            if is_write {
+                if bounce {
+                    start.copy_from_nonoverlapping(transfer.local, len);
+                }
+                let flags = sys::FI_COMPLETION | sys::FI_DELIVERY_COMPLETE | if inject { sys::FI_INJECT } else { 0 };
+                ("fi_writemsg", sys::fi_writemsg(endpoint, &request, flags))
+            } else {
+                ("fi_readmsg", sys::fi_readmsg(endpoint, &request, sys::FI_COMPLETION))
+            }
+        };
+        self.charge(peer, &local);
+        if code != 0 {
+            self.release(peer, local);
+            return self.refused(call, code, context);
+        }
+        self.transfers += 1;
+        let done = done.take().expect("the caller supplies a callback");
+        self.posted.insert(context, Operation::Transfer { peer, local, transfer, done });
+        Ok(())
+    }
+
+    /// Reads the completion queue once, which also drives the provider. Returns whether it held anything.
+    pub fn poll(&mut self, events: &mut Events) -> bool {
+        if !self.domain.is_open() {
+            return false;
+        }
+        if !self.unposted.is_empty() {
+            self.recycle([]);
+        }
+        let mut entries = [sys::fi_cq_msg_entry::default(); BATCH];
+        // SAFETY: the queue is open, and was opened for entries of this format.
+        let count = unsafe { sys::fi_cq_read(self.domain.completions(), entries.as_mut_ptr().cast(), BATCH) };
+        if count == -(sys::FI_EAVAIL as isize) {
+            let mut entry = sys::fi_cq_err_entry::default();
+            // SAFETY: the queue is open, and a zeroed entry offers no buffer for the provider's details.
+            let found = unsafe { sys::fi_cq_readerr(self.domain.completions(), &mut entry, 0) } > 0;
+            if found {
+                self.complete(entry.op_context.cast(), Err(entry.err), events);
+            }
+            return found;
+        }
+        for entry in &entries[..count.max(0) as usize] {
+            self.complete(entry.op_context.cast(), Ok(entry.len), events);
+        }
+        count > 0
+    }
+
+    /// Ends an operation, given the length received or an error code.
+    fn complete(&mut self, context: Context, outcome: Result<usize, i32>, events: &mut Events) {
+        let Some(operation) = self.posted.remove(&context) else { return };
+        self.contexts.free.push(context);
+        match operation {
+            Operation::Receive(buffer) => match outcome {
+                Ok(len) if len <= MAX_MESSAGE => events.push(Event::Message(Message { buffer, len })),
+                // Too long, or its sender went away half-way.
+                _ => self.unposted.push(buffer),
+            },
+            Operation::Send { peer, local } => {
+                self.sends -= 1;
+                self.release(peer, local);
+            }
+            Operation::Transfer { peer, local, transfer, done } => {
+                if let (Ok(_), Direction::Read, Local::Bounce(buffer)) = (outcome, transfer.direction, &local) {
+                    // SAFETY: both hold `len` bytes, and the caller's is valid until `done` is called.
+                    unsafe { transfer.local.copy_from_nonoverlapping(buffer.start, transfer.len) };
+                }
+                self.transfers -= 1;
+                self.release(peer, local);
+                let call = if transfer.direction == Direction::Read { "a remote read" } else { "a remote write" };
+                let result = outcome.map(drop).map_err(|code| failure(self.domain.library, call, code));
+                events.push(Event::Ended(done, result));
+            }
+        }
+    }
+
+    /// Posts the buffers of messages that have been read. Those that the provider refuses wait for the next poll.
+    pub fn recycle(&mut self, messages: impl IntoIterator<Item = Message>) {
+        if self.domain.is_open() {
+            self.unposted.extend(messages.into_iter().map(|message| message.buffer));
+            let _ = self.post_receives();
+        }
+    }
+
+    fn post_receives(&mut self) -> Result<()> {
+        let endpoint = self.domain.endpoint()?;
+        while let Some(buffer) = self.unposted.pop() {
+            let (context, mut descriptor) = (self.contexts.take(), buffer.descriptor);
+            let vector = sys::iovec { iov_base: buffer.start.cast(), iov_len: MAX_MESSAGE };
+            let request = request(&vector, &mut descriptor, sys::NO_ADDRESS, context);
+            // SAFETY: the buffer is ours and that long. It and the context are left alone until the completion.
+            let code = unsafe { sys::fi_recvmsg(endpoint, &request, sys::FI_COMPLETION) };
+            if code != 0 {
+                self.unposted.push(buffer);
+                return self.refused("fi_recvmsg", code, context);
+            }
+            self.posted.insert(context, Operation::Receive(buffer));
+        }
+        Ok(())
+    }
+
+    /// Closes the endpoint. Returns the callbacks of unfinished transfers, to be dropped outside the lock.
+    pub fn abort(&mut self) -> Vec<Done> {
+        self.domain.close_endpoint();
+        (self.sends, self.transfers) = (0, 0);
+        self.unposted.clear();
+        let callback = |(_, operation)| match operation {
+            Operation::Transfer { done, .. } => Some(done),
+            _ => None,
+        };
+        self.posted.drain().filter_map(callback).collect()
+    }
+
+    /// The peer's index, if it has room for one more operation.
+    fn admit(&self, endpoint: Endpoint, needs_buffer: bool) -> Result<Option<usize>> {
+        let index = endpoint.0 as usize;
+        let peer = self.peers.get(index).ok_or_else(|| Error::argument("the endpoint is not one of this link's"))?;
+        let has_buffer = !needs_buffer || peer.bytes == 0 || peer.bytes < PEER_BYTES && self.bytes < TOTAL_BYTES;
+        Ok((has_buffer && peer.operations < self.peer_operations).then_some(index))
+    }
+
+    fn buffer(&mut self, len: usize) -> Result<Buffer> {
+        // SAFETY: the two belong to this queue, which drops the domain first.
+        unsafe { self.pool.take(&mut self.domain, len) }
+    }
+
+    fn charge(&mut self, peer: usize, local: &Local) {
+        self.peers[peer].operations += 1;
+        if let Local::Bounce(buffer) = local {
+            self.peers[peer].bytes += buffer.capacity();
+            self.bytes += buffer.capacity();
+        }
+    }
+
+    fn release(&mut self, peer: usize, local: Local) {
+        self.peers[peer].operations -= 1;
+        match local {
+            Local::Direct => {}
+            Local::Registered(id, _) => self.domain.deregister(id),
+            Local::Bounce(buffer) => {
+                self.peers[peer].bytes -= buffer.capacity();
+                self.bytes -= buffer.capacity();
+                self.pool.give(buffer);
+            }
+        }
+    }
+
+    /// Takes back the context of an operation that was not posted. Lack of room is no error.
+    #[cold]
+    fn refused(&mut self, call: &str, code: isize, context: Context) -> Result<()> {
+        self.contexts.free.push(context);
+        if code == -(sys::FI_EAGAIN as isize) { Ok(()) } else { Err(failure(self.domain.library, call, code as i32)) }
+    }
+}
+
+fn request(vector: &sys::iovec, descriptor: &mut *mut c_void, addr: sys::fi_addr_t, context: Context) -> sys::fi_msg {
+    sys::fi_msg { msg_iov: vector, desc: descriptor, iov_count: 1, addr, context: context.cast(), data: 0 }
+}
+
+/// Contexts that never move, reused so that posting allocates nothing.
+#[derive(Default)]
+struct Contexts {
+    free: Vec<Context>,
+    all: Vec<Context>,
+}
+
+impl Contexts {
+    fn take(&mut self) -> Context {
+        self.free.pop().unwrap_or_else(|| {
+            let context = Box::into_raw(Box::default());
+            self.all.push(context);
+            context
+        })
+    }
+}
+
+impl Drop for Contexts {
+    fn drop(&mut self) {
+        for &context in &self.all {
+            // SAFETY: each came from a box, once, and the endpoint has closed.
+            drop(unsafe { Box::from_raw(context) });
+        }
+    }
+}
