@@ -60,6 +60,7 @@ pub struct Domain {
     regions: HashMap<RegionId, Object<sys::fid_mr>>,
     addresses: Object<sys::fid_av>,
     completions: Object<sys::fid_cq>,
+    wait_set: Option<Object<sys::fid_wait>>,
     domain: Object<sys::fid_domain>,
     fabric: Object<sys::fid_fabric>,
     pub library: &'static Library,
@@ -82,7 +83,8 @@ impl Domain {
             let fabric =
                 Object::open(library, "fi_fabric", |out| (library.fabric)((*info).fabric_attr, out, no_context))?;
             let domain = Object::open(library, "fi_domain", |out| sys::fi_domain(fabric.get(), info, out, no_context))?;
-            let (completions, wait_fd) = open_completions(offer, &domain)?;
+            let wait_set = open_wait_set(offer, &fabric)?;
+            let (completions, wait_fd) = open_completions(offer, &domain, wait_set.as_ref())?;
             let addresses = Object::open(library, "fi_av_open", |out| {
                 let mut attributes = sys::fi_av_attr { type_: (*(*info).domain_attr).av_type, ..Default::default() };
                 sys::fi_av_open(domain.get(), &mut attributes, out, no_context)
@@ -98,6 +100,7 @@ impl Domain {
                 regions: HashMap::new(),
                 addresses,
                 completions,
+                wait_set,
                 domain,
                 fabric,
                 library,
@@ -204,8 +207,12 @@ impl Domain {
 
     /// Whether the provider has nothing to do until [`Self::wait_fd`] is readable.
     pub fn may_sleep(&mut self) -> bool {
-        // SAFETY: both objects are open, and the list has one entry.
-        unsafe { sys::fi_trywait(self.fabric.get(), &mut self.completions.fid(), 1) != -sys::FI_EAGAIN }
+        match &self.wait_set {
+            // SAFETY: the set is open.
+            Some(set) => unsafe { sys::fi_wait(set.get(), 0) != 0 },
+            // SAFETY: both objects are open, and the list has one entry.
+            None => unsafe { sys::fi_trywait(self.fabric.get(), &mut self.completions.fid(), 1) != -sys::FI_EAGAIN },
+        }
     }
 
     /// Closes the endpoint, which silently drops its operations, and every region.
@@ -224,17 +231,32 @@ impl Drop for Domain {
     }
 }
 
+/// In 1.17's `net`, `fi_trywait` does nothing, so the descriptor stays readable for good after the first completion.
+/// `fi_wait` does clear it, but needs a wait set, which later releases deprecate.
+fn open_wait_set(offer: &Offer, fabric: &Object<sys::fid_fabric>) -> Result<Option<Object<sys::fid_wait>>> {
+    let mut attributes = sys::fi_wait_attr { wait_obj: sys::FI_WAIT_FD, flags: 0 };
+    // SAFETY: the fabric is open.
+    let open = |out| unsafe { sys::fi_wait_open(fabric.get(), &mut attributes, out) };
+    (offer.name == "net").then(|| Object::open(offer.library(), "fi_wait_open", open)).transpose()
+}
+
 /// Opens the completion queue, with a descriptor to sleep on if the provider has one.
-fn open_completions(offer: &Offer, domain: &Object<sys::fid_domain>) -> Result<(Object<sys::fid_cq>, Option<RawFd>)> {
+fn open_completions(
+    offer: &Offer,
+    domain: &Object<sys::fid_domain>,
+    set: Option<&Object<sys::fid_wait>>,
+) -> Result<(Object<sys::fid_cq>, Option<RawFd>)> {
     let open = |wait_obj| {
         let size = offer.transmit_depth + super::queue::RECEIVES;
-        let mut attributes = sys::fi_cq_attr { size, format: sys::FI_CQ_FORMAT_MSG, wait_obj, ..Default::default() };
+        let wait_set = set.map_or(ptr::null_mut(), Object::get);
+        let mut attributes =
+            sys::fi_cq_attr { size, format: sys::FI_CQ_FORMAT_MSG, wait_obj, wait_set, ..Default::default() };
         // SAFETY: the domain is open.
         Object::open(offer.library(), "fi_cq_open", |out| unsafe {
             sys::fi_cq_open(domain.get(), &mut attributes, out, ptr::null_mut())
         })
     };
-    if let Ok(queue) = open(sys::FI_WAIT_FD) {
+    if let Ok(queue) = open(if set.is_some() { sys::FI_WAIT_SET } else { sys::FI_WAIT_FD }) {
         let mut fd: RawFd = -1;
         // SAFETY: the wait object of this kind of queue is an `int`.
         if unsafe { sys::fi_control(queue.fid(), sys::FI_GETWAIT as i32, (&raw mut fd).cast()) } == 0 && fd >= 0 {

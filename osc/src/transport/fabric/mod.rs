@@ -9,6 +9,8 @@ mod modes;
 mod pool;
 mod queue;
 mod select;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
