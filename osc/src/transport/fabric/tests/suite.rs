@@ -223,7 +223,7 @@ fn a_stale_key_fails(pair: &Pair) {
 }
 
 fn abort_drops_callbacks(pair: Pair) {
-    // The failure before may have broken the connection in the other direction, but not this one.
+    // The stale key may have broken the connection from `a`, so `b` reads from itself.
     let pair = Pair { to_b: pair.b.resolve(pair.b.address()).unwrap(), a: Arc::clone(&pair.b), b: pair.b };
     let (mut memory, mut copy) = (vec![1; 1 << 16], vec![0; 1 << 16]);
     let region = pair.expose(&mut memory);
