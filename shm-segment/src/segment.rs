@@ -1,0 +1,180 @@
+//! One process's view of a heap, its own or another's.
+//!
+//! The file is cut into chunks: chunk `k` covers offsets `2^k..2^(k+1)`, and no block spans two. A chunk is mapped
+//! whole at first use and stays mapped, so a heap costs a few mappings however many blocks it has, and an offset
+//! becomes a pointer in constant time.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::ptr::{self, null_mut};
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use rustix::fs::{self, FallocateFlags, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{self, Flock, FlockType};
+
+use crate::{Error, Result, budget, os};
+
+/// No block is aligned to more than this.
+pub(crate) const MAX_ALIGN: usize = 1 << 30;
+
+/// Memory is reserved this much at a time, so that ranks that reserve at once see each other's use.
+const RESERVE_STEP: usize = 128 << 20;
+
+/// Smaller reservations skip the look at free memory, which costs more than they do.
+const UNCHECKED: usize = 1 << 20;
+
+/// How another process of the same user and PID namespace finds an open file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Handle {
+    /// The owner.
+    pub pid: u32,
+    /// The owner's descriptor.
+    pub fd: u32,
+    /// Tells the file from a later one under the same numbers.
+    pub inode: u64,
+}
+
+impl Handle {
+    pub(crate) fn of(fd: impl AsFd) -> Result<Self> {
+        let inode = fs::fstat(&fd).map_err(os("fstat"))?.st_ino;
+        Ok(Self { pid: std::process::id(), fd: fd.as_fd().as_raw_fd() as u32, inode })
+    }
+
+    pub(crate) fn open(self) -> Result<OwnedFd> {
+        let action = "opening a neighbour's memory through /proc";
+        let path = format!("/proc/{}/fd/{}", self.pid, self.fd);
+        let fd = fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).map_err(os(action))?;
+        if Self::of(&fd)?.inode == self.inode { Ok(fd) } else { Err(os(action)(Errno::STALE)) }
+    }
+}
+
+/// A mapped heap.
+#[derive(Debug)]
+pub struct Segment {
+    chunks: [AtomicPtr<u8>; 64],
+    pub(crate) fd: OwnedFd,
+    handle: Handle,
+}
+
+impl Segment {
+    pub(crate) fn new(fd: OwnedFd, handle: Handle) -> Self {
+        Self { chunks: [const { AtomicPtr::new(null_mut()) }; 64], fd, handle }
+    }
+
+    /// Opens the heap of another process.
+    pub fn open(handle: Handle) -> Result<Self> {
+        // Closing a second descriptor of our own heap would drop the lock that shows us alive.
+        if handle.pid == std::process::id() {
+            return Err(os("opening one's own heap as a neighbour's")(Errno::INVAL));
+        }
+        Ok(Self::new(handle.open()?, handle))
+    }
+
+    /// What another process needs to open this heap.
+    pub fn handle(&self) -> Handle {
+        self.handle
+    }
+
+    /// Whether the heap's owner still exists. A stopped process does; a zombie does not.
+    pub fn owner_is_alive(&self) -> bool {
+        // The owner holds a record lock, which the kernel drops at its death and a fork does not inherit.
+        self.handle.pid == std::process::id()
+            || !matches!(process::fcntl_getlk(&self.fd, &Flock::from(FlockType::WriteLock)), Ok(None))
+    }
+
+    /// The address of `offset`, if its chunk is mapped already.
+    #[inline]
+    pub fn mapped(&self, offset: u64) -> Option<*mut u8> {
+        let chunk = offset.checked_ilog2()?;
+        let base = self.chunks[chunk as usize].load(Ordering::Acquire);
+        (!base.is_null()).then(|| base.wrapping_add((offset ^ (1 << chunk)) as usize))
+    }
+
+    /// The address of the `len` bytes at `offset`. It is good for as long as `self`.
+    pub fn pointer(&self, offset: u64, len: usize) -> Result<*mut u8> {
+        let chunk = offset.checked_ilog2().filter(|&k| len as u64 <= (1 << k) - (offset ^ (1 << k)));
+        let chunk = chunk.ok_or_else(|| os("finding a block in a heap")(Errno::RANGE))?;
+        loop {
+            match self.mapped(offset) {
+                Some(pointer) => return Ok(pointer),
+                None => self.map(chunk)?,
+            }
+        }
+    }
+
+    /// The offset of `address`, if it lies in a mapped chunk.
+    pub fn offset_of(&self, address: usize) -> Option<u64> {
+        self.chunks.iter().enumerate().find_map(|(chunk, base)| {
+            let base = base.load(Ordering::Acquire);
+            let into = address.wrapping_sub(base.addr()) as u64;
+            (!base.is_null() && into < 1 << chunk).then_some((1 << chunk) | into)
+        })
+    }
+
+    /// Gives pages to a range, so that a shortage shows now and not as a signal later.
+    /// They come from the caller's NUMA node.
+    pub fn reserve(&self, offset: u64, len: usize) -> Result<()> {
+        let mut done = 0;
+        while done < len {
+            if len >= UNCHECKED {
+                budget::check(len - done).map_err(|reason| Error::Shortage { bytes: len, reason })?;
+            }
+            let step = RESERVE_STEP.min(len - done);
+            match fs::fallocate(&self.fd, FallocateFlags::KEEP_SIZE, offset + done as u64, step as u64) {
+                Ok(()) => done += step,
+                Err(Errno::INTR) => {}
+                Err(errno) => return Err(Error::Shortage { bytes: len, reason: errno.to_string() }),
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn map(&self, chunk: u32) -> Result<()> {
+        let action = "mapping shared memory";
+        let size = 1usize << chunk;
+        if (fs::fstat(&self.fd).map_err(os(action))?.st_size as u64) / 2 < size as u64 {
+            return Err(os(action)(Errno::RANGE));
+        }
+        // Blocks keep their alignment only if the chunk is aligned: take more address space, then trim it.
+        let align = size.min(MAX_ALIGN);
+        let spare = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let space = unsafe { mm::mmap_anonymous(null_mut(), size + align, ProtFlags::empty(), spare) };
+        let space = space.map_err(os(action))?.cast::<u8>();
+        let lead = space.addr().next_multiple_of(align) - space.addr();
+        let base = space.wrapping_add(lead);
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: all these ranges lie in `space`, which nothing else knows of until the exchange succeeds.
+        unsafe {
+            unmap(space, lead);
+            unmap(base.add(size), align - lead);
+            let mapped = mm::mmap(base.cast(), size, access, flags, &self.fd, size as u64);
+            let slot = &self.chunks[chunk as usize];
+            if mapped.is_err() || slot.compare_exchange(null_mut(), base, Ordering::AcqRel, Ordering::Acquire).is_err()
+            {
+                unmap(base, size);
+            }
+            mapped.map(drop).map_err(os(action))
+        }
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        for (chunk, base) in self.chunks.iter_mut().enumerate() {
+            if !ptr::eq(*base.get_mut(), ptr::null()) {
+                // SAFETY: `map` made this mapping, and pointers into it were good only for as long as `self`.
+                unsafe { unmap(*base.get_mut(), 1 << chunk) };
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Nothing uses the range again.
+unsafe fn unmap(base: *mut u8, len: usize) {
+    // SAFETY: the caller's promise. It fails only for an empty range, or by leaving address space in use.
+    let _ = unsafe { mm::munmap(base.cast(), len) };
+}

@@ -1,0 +1,125 @@
+//! The heap, file mappings and remapping, as one process sees them.
+
+use std::os::unix::fs::MetadataExt;
+use std::slice;
+
+use memmap2::MmapMut;
+use parking_lot::Mutex;
+use shm_segment::{Block, Error, FileMapping, Heap, Remapped};
+
+/// The tests measure the one heap, so they take turns.
+static TURN: Mutex<()> = Mutex::new(());
+
+fn heap() -> &'static Heap {
+    Heap::global().unwrap()
+}
+
+fn bytes(block: &mut Block) -> &mut [u8] {
+    // SAFETY: the block is ours alone.
+    unsafe { slice::from_raw_parts_mut(block.as_ptr(), block.len()) }
+}
+
+fn resident() -> u64 {
+    std::fs::metadata(format!("/proc/self/fd/{}", heap().segment().handle().fd)).unwrap().blocks() * 512
+}
+
+fn heap_mappings() -> usize {
+    std::fs::read_to_string("/proc/self/maps").unwrap().matches("memfd:osc").count()
+}
+
+#[test]
+fn reused_memory_is_zeroed_and_aligned() {
+    let _turn = TURN.lock();
+    for round in 0..4 {
+        let sizes = [0, 1, 63, 4095, 4097, 10_000, 200_000, 5 << 20].map(|len| len + round * 8);
+        let blocks = sizes.into_iter().flat_map(|len| [1, 4096, 1 << 21].map(|align| (len, align)));
+        let blocks = Vec::from_iter(blocks.map(|(len, align)| {
+            let mut block = heap().allocate(len, align).unwrap();
+            assert_eq!(block.as_ptr().addr() % align, 0);
+            assert_eq!(heap().segment().offset_of(block.as_ptr().addr()), Some(block.offset()));
+            assert!(bytes(&mut block) == vec![0; len]);
+            bytes(&mut block).fill(0xff);
+            block
+        }));
+        drop(blocks);
+    }
+}
+
+#[test]
+fn small_blocks_share_mappings_and_return_their_pages() {
+    let _turn = TURN.lock();
+    let (before, mappings) = (resident(), heap_mappings());
+    let blocks = Vec::from_iter((0..100_000).map(|_| heap().allocate(200, 8).unwrap()));
+    assert!(resident() >= before + (18 << 20));
+    assert!(heap_mappings() <= mappings + 4);
+    drop(blocks);
+    assert!(resident() <= before + (1 << 20));
+}
+
+#[test]
+fn more_than_there_is_is_refused_without_using_any() {
+    let _turn = TURN.lock();
+    let before = resident();
+    for len in [16 << 40, usize::MAX] {
+        assert!(matches!(heap().allocate(len, 8), Err(Error::Shortage { .. })));
+    }
+    assert!(resident() <= before);
+}
+
+#[test]
+fn a_file_keeps_its_contents_and_its_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data");
+    let file = FileMapping::create(&path, 5000).unwrap();
+    assert!(FileMapping::create(&path, 5000).unwrap_err().to_string().contains("another window"));
+    // SAFETY: the last byte of the mapping.
+    unsafe { file.as_ptr().add(4999).write(7) };
+    file.persist().unwrap();
+    drop(file);
+    assert_eq!(FileMapping::create(&path, 10).unwrap_err(), Error::FileSize { found: 5000, wanted: 10 });
+    assert_eq!(std::fs::read(&path).unwrap()[4998..], [0, 7]);
+    let huge = folder.path().join("huge");
+    assert!(FileMapping::create(&huge, 1 << 60).is_err() && !huge.exists());
+}
+
+fn remap(memory: &mut [u8]) -> Option<Remapped> {
+    let start = memory.as_mut_ptr().expose_provenance();
+    // SAFETY: every caller drops the result before the memory, and has no other thread that writes to it.
+    unsafe { Remapped::new(start..start + memory.len()) }.unwrap()
+}
+
+#[test]
+fn whole_pages_move_and_come_back_private() {
+    let _turn = TURN.lock();
+    let page = rustix::param::page_size();
+    let mut memory = MmapMut::map_anon(8 * page).unwrap();
+    memory.fill(3);
+    let start = memory.as_ptr().addr();
+    let moved = remap(&mut memory[1..7 * page + 1]).unwrap();
+    assert_eq!(moved.pages(), start + page..start + 7 * page);
+    let mappings = heap_mappings();
+    // SAFETY: the first moved byte, through the heap's own mapping.
+    unsafe { heap().segment().pointer(moved.offset(), 1).unwrap().write_volatile(9) };
+    drop(moved);
+    assert_eq!(heap_mappings(), mappings - 1);
+    assert_eq!(std::hint::black_box(&memory)[page - 1..page + 2], [3, 9, 3]);
+}
+
+#[test]
+fn stacks_files_locked_and_partial_pages_stay() {
+    let _turn = TURN.lock();
+    let len = 4 * rustix::param::page_size();
+    let mut stack = [0; 256 << 10];
+    assert!(remap(&mut stack).is_none());
+    assert!(std::thread::scope(|scope| scope.spawn(|| remap(&mut stack).is_none()).join().unwrap()));
+
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(len as u64).unwrap();
+    // SAFETY: nobody else has the file.
+    assert!(remap(&mut unsafe { memmap2::MmapOptions::new().map_copy(&file) }.unwrap()).is_none());
+
+    let mut memory = MmapMut::map_anon(len).unwrap();
+    assert!(remap(&mut memory[1..len / 4 + 1]).is_none());
+    memory.lock().unwrap();
+    assert!(remap(&mut memory).is_none());
+}
