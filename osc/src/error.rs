@@ -166,3 +166,13 @@ impl Error {
         Self::OnRank { rank, class, cause: String::from_utf8_lossy(text).trim_end_matches('\0').to_owned() }
     }
 }
+
+impl From<shm_segment::Error> for Error {
+    fn from(error: shm_segment::Error) -> Self {
+        match error {
+            shm_segment::Error::Shortage { bytes, reason } => Self::OutOfMemory { bytes, reason },
+            shm_segment::Error::Os { action, errno } => Self::system(action, errno),
+            other => Self::system("sharing memory", other),
+        }
+    }
+}

@@ -1,11 +1,87 @@
-//! One-sided communication.
+//! One-sided communication with MPI's semantics: a process exposes memory in a [`Window`], and others put, get and
+//! accumulate into it without its help.
+//!
+//! ```no_run
+//! use osc::{Op, Window};
+//!
+//! fn main() -> osc::Result<()> {
+//!     osc::launch(4, |world| -> osc::Result<()> {
+//!         let window = Window::<u64>::allocate(world, 1)?;
+//!         let epoch = window.fence()?;
+//!         epoch.accumulate(&[1], 0, 0, Op::Sum)?;
+//!         epoch.close()?;
+//!         if world.rank() == 0 {
+//!             assert_eq!(window.local().load(0)?, 4);
+//!         }
+//!         Ok(window.free()?)
+//!     })
+//! }
+//! ```
+//!
+//! - [`launch`] starts processes on this machine with no MPI installed. With the feature `mpi`, any rsmpi
+//!   communicator serves instead, and with the feature `fabric` windows span machines through libfabric.
+//! - [`Window`] has the constructors and the synchronisation calls. Those return guards, which dereference to an
+//!   [`Epoch`], which has the operations.
+//! - An erroneous program in safe Rust may get an [`Error`], a wrong value or a hang, but never undefined behaviour.
 
-pub mod bootstrap;
+mod api;
+mod bootstrap;
 mod error;
-pub mod transport;
+mod inject;
+mod ops;
+mod protocol;
+mod settings;
+mod transport;
+mod window;
 
+pub use api::{
+    Address, Attached, Buffer, Contents, Dynamic, DynamicWindow, Element, Epoch, Fence, Holds, Lock, LockAll, Options,
+    Pair, Refused, Request, Scope, Started, Storage, View, Window, wait_all,
+};
+pub use bootstrap::Bootstrap;
 pub use bootstrap::local::{Ending, Job, Launcher, World, join, launch};
+pub use bytemuck::{self, Pod};
 pub use error::{Error, ErrorClass, Result};
+pub use num_complex::Complex;
+pub use ops::layout::Layout;
+pub use ops::reduce::Op;
+pub use protocol::lock::LockKind;
+pub use window::{Assert, Flavour, Path};
 
 /// A process's number in a communicator or window, as in rsmpi.
 pub type Rank = i32;
+
+/// Closes the network if no window is using it, and reports each window that is left with a lock held.
+///
+/// The launcher and `MPI_Finalize` do this by themselves. Windows can still be made afterwards.
+pub fn shutdown() {
+    let port = transport::port::Port::global();
+    port.outlive_windows();
+    port.close_network();
+    window::reap();
+}
+
+/// The engine's insides, for the C library, the benchmark, the tests and the loom models.
+/// Nothing here is stable: it may change in any release.
+#[doc(hidden)]
+#[allow(missing_docs, reason = "it mirrors the modules")]
+pub mod internal {
+    pub use crate::bootstrap::{IdleHook, progress};
+    pub use crate::window::{Call, Collective, Core, Memory, Peers, Pending, Side, Spec, Window, natural_alignment};
+
+    pub mod inject {
+        pub use crate::inject::*;
+    }
+    pub mod ops {
+        pub use crate::ops::*;
+    }
+    pub mod protocol {
+        pub use crate::protocol::*;
+    }
+    pub mod settings {
+        pub use crate::settings::*;
+    }
+    pub mod transport {
+        pub use crate::transport::*;
+    }
+}

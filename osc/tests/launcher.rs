@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use osc::bootstrap::Bootstrap;
+use osc::Bootstrap;
 use osc::{Ending, Error, Job, Launcher, Rank, Result, World};
 use rustix::process::{Pid, Signal, getpid, kill_process, test_kill_process};
 
@@ -74,7 +74,8 @@ fn collectives_give_every_rank_the_right_values() {
         assert_eq!(world.broadcast(2, &[f64::from(rank); 2])?, [2.0; 2]);
         // Far more than a socket holds.
         let block = |rank| vec![rank as u8; 1 << 20];
-        assert!(world.allgather(&block(rank))? == [0, 1, 2].map(block).concat());
+        // SAFETY: no rank is creating a window.
+        assert!(unsafe { world.allgather(&block(rank)) }? == [0, 1, 2].map(block).concat());
         world.barrier()
     });
     assert_eq!(job.wait(), Ok(()));
@@ -109,7 +110,8 @@ fn mismatched_calls_fail_on_every_rank_and_leave_the_world_usable() {
             "rank 0 is in all_gather of 1 bytes but rank 1 in all_gather of 4 bytes",
         );
         disagrees(
-            if first { world.all_gather(&0u64).map(drop) } else { world.allgather(&[0; 8]).map(drop) },
+            // SAFETY: no rank is creating a window.
+            if first { world.all_gather(&0u64).map(drop) } else { unsafe { world.allgather(&[0; 8]) }.map(drop) },
             "rank 0 is in all_gather of 8 bytes but rank 1 in a window's collective call with 8 bytes",
         );
         disagrees(

@@ -74,7 +74,7 @@ mod tests {
                     ranges.give(live.swap_remove(len as usize % live.len()));
                 }
             }
-            live.into_iter().for_each(|range| drop(ranges.give(range)));
+            live.into_iter().for_each(|range| _ = ranges.give(range));
             prop_assert_eq!(Vec::from_iter(ranges.ends), [(whole.start, whole.end)]);
         }
     }

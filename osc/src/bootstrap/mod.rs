@@ -1,30 +1,48 @@
 //! How the ranks of a new window find each other: an rsmpi communicator, or the built-in launcher's.
 
 pub(crate) mod local;
+pub mod progress;
+#[cfg(feature = "mpi")]
+mod rsmpi;
 
 use std::sync::Arc;
 
+use crate::transport::port::Port;
 use crate::{Rank, Result};
 
 /// Called now and then during a long wait, from any thread, to keep the host MPI moving.
 pub type IdleHook = Arc<dyn Fn() + Send + Sync>;
 
-/// The little that window creation needs from a group of processes.
+/// A group of processes that can create a window: the launcher's [`World`](crate::World), and with the feature `mpi`
+/// any `mpi::traits::Communicator`. Its methods are not for use or implementation outside this project.
 ///
 /// # Safety
 /// The engine trusts what it gathers: every rank must see each rank's bytes unchanged and in rank order.
 pub unsafe trait Bootstrap {
     /// This process's rank.
+    #[doc(hidden)]
     fn own_rank(&self) -> Rank;
 
     /// The number of ranks.
+    #[doc(hidden)]
     fn rank_count(&self) -> Rank;
 
     /// Every rank's `mine`, joined in rank order. All ranks pass the same length.
-    fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>>;
+    ///
+    /// # Safety
+    /// If another rank may be creating a window, `mine` comes from the engine.
+    #[doc(hidden)]
+    unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>>;
 
     /// What a window calls while it waits. It outlives the communicator.
+    #[doc(hidden)]
     fn idle_hook(&self) -> Option<IdleHook> {
+        None
+    }
+
+    /// A port of its own, for a simulated rank that is alone on its node.
+    #[doc(hidden)]
+    fn port(&self) -> Option<Arc<Port>> {
         None
     }
 }

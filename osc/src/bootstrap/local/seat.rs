@@ -113,6 +113,7 @@ impl Seat {
 
 /// The last thing that a rank does when its body has returned `Ok`. Its communicators have gone by now.
 fn before_normal_exit() {
+    crate::shutdown();
     let _ = io::stdout().flush();
 }
 

@@ -126,7 +126,7 @@ unsafe impl Bootstrap for World {
         self.size
     }
 
-    fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+    unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
         self.collective(Call::Engine, mine)
     }
 }

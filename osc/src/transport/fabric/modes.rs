@@ -5,7 +5,7 @@
 
 use osc_libfabric_sys as sys;
 
-use crate::{Error, Result};
+use crate::settings::Forced;
 
 /// The registration modes that this code can honour.
 pub const SUPPORTED: i32 =
@@ -29,33 +29,5 @@ impl Modes {
             local: mr_mode & sys::FI_MR_LOCAL != 0 || forced.local,
             endpoint: mr_mode & sys::FI_MR_ENDPOINT != 0,
         }
-    }
-}
-
-/// Modes of RDMA hardware that tests impose on a software provider.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Forced {
-    /// Virtual addresses, allocated memory and the provider's keys.
-    pub basic: bool,
-    /// Registered local buffers.
-    pub local: bool,
-}
-
-impl Forced {
-    pub const VARIABLE: &str = "OSC_FABRIC_MODES";
-
-    pub fn parse(value: &str) -> Result<Self> {
-        let mut forced = Self::default();
-        for word in value.split_terminator(',') {
-            match word {
-                "basic" => forced.basic = true,
-                "local" => forced.local = true,
-                _ => {
-                    let expected = "basic, local or basic,local";
-                    return Err(Error::Setting { name: Self::VARIABLE, value: value.to_owned(), expected });
-                }
-            }
-        }
-        Ok(forced)
     }
 }

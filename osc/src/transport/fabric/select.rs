@@ -6,8 +6,9 @@ use std::{env, iter};
 
 use osc_libfabric_sys::{self as sys, Library};
 
-use super::modes::{self, Forced, Modes};
+use super::modes::{self, Modes};
 use super::{MAX_MESSAGE, check};
+use crate::settings::{Forced, Settings};
 use crate::{Error, Result};
 
 const API: u32 = sys::version(1, 17);
@@ -22,8 +23,8 @@ pub struct Wishes {
 
 impl Wishes {
     pub fn from_env() -> Result<Self> {
-        let read = |name| env::var_os(name).map(|value| value.to_string_lossy().into_owned());
-        Ok(Self { provider: read("FI_PROVIDER"), forced: Forced::parse(&read(Forced::VARIABLE).unwrap_or_default())? })
+        let provider = env::var_os("FI_PROVIDER").map(|value| value.to_string_lossy().into_owned());
+        Ok(Self { provider, forced: Settings::get()?.fabric_modes })
     }
 
     /// Whether the user listed `provider`, as opposed to not excluding it.

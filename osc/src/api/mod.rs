@@ -1,0 +1,30 @@
+//! The typed, safe API over [`crate::window`].
+//!
+//! Its soundness rests on three things. Elements are plain data, so a race gives a wrong value at worst. A slice of
+//! window memory exists only while nobody can reach that memory: inside [`Window::with_local`], or in a [`Buffer`]
+//! whose block no window refers to. And an operation is done with a local buffer before the borrow ends, or owns it.
+
+mod buffer;
+mod dynamic;
+mod element;
+mod epoch;
+mod guards;
+mod notify;
+mod options;
+mod refused;
+mod request;
+mod scope;
+mod view;
+mod window;
+
+pub use buffer::{Buffer, Storage};
+pub use dynamic::{Address, Attached, Dynamic, DynamicWindow};
+pub use element::{Contents, Element, Holds, Pair};
+pub use epoch::Epoch;
+pub use guards::{Fence, Lock, LockAll, Started};
+pub use options::Options;
+pub use refused::Refused;
+pub use request::{Request, wait_all};
+pub use scope::Scope;
+pub use view::View;
+pub use window::Window;

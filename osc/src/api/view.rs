@@ -1,0 +1,115 @@
+//! Direct access to memory that others may be writing.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use shm_segment::Block;
+
+use crate::ops::copy;
+use crate::{Error, Result};
+
+/// Window memory that this process can load and store, though others may be using it too.
+///
+/// It is not a slice, because a peer may write at any time. Accesses that race give unspecified values and nothing
+/// worse. To see a peer's operations, synchronise first, or poll with [`Window::sync`](super::Window::sync).
+#[derive(Debug)]
+pub struct View<'a, T> {
+    first: *mut T,
+    len: usize,
+    memory: PhantomData<&'a T>,
+}
+
+impl<T> Clone for View<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for View<'_, T> {}
+
+// SAFETY: every access tolerates races.
+unsafe impl<T: Send + Sync> Send for View<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Send + Sync> Sync for View<'_, T> {}
+
+impl<'a, T: Pod> View<'a, T> {
+    /// # Safety
+    /// For `'a`, the bytes are valid and under no Rust reference. `T` has a size.
+    #[inline]
+    pub(super) unsafe fn new((first, bytes): (*mut u8, usize)) -> Self {
+        Self { first: first.cast(), len: bytes / size_of::<T>(), memory: PhantomData }
+    }
+
+    /// Of a block that no [`Buffer`](super::Buffer) has.
+    pub(super) fn of(block: &'a Block) -> Self {
+        // SAFETY: the borrow keeps the block, and only buffers make references to one.
+        unsafe { Self::new((block.as_ptr(), block.len())) }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The first element. It may be null if there are none.
+    pub fn as_ptr(&self) -> *mut T {
+        self.first
+    }
+
+    /// One element.
+    #[inline]
+    pub fn load(&self, index: usize) -> Result<T> {
+        let mut value = [T::zeroed()];
+        self.read(index, &mut value).map(|()| value[0])
+    }
+
+    /// Changes one element.
+    #[inline]
+    pub fn store(&self, index: usize, value: T) -> Result<()> {
+        self.write(index, &[value])
+    }
+
+    /// Fills `into` from the elements at `start`.
+    #[inline]
+    pub fn read(&self, start: usize, into: &mut [T]) -> Result<()> {
+        let from = self.range(start, into.len())?;
+        // SAFETY: the range is in the view.
+        unsafe { copy::bytes(into.as_mut_ptr().cast(), from, size_of_val(into)) };
+        Ok(())
+    }
+
+    /// Copies `from` to the elements at `start`.
+    #[inline]
+    pub fn write(&self, start: usize, from: &[T]) -> Result<()> {
+        let to = self.range(start, from.len())?;
+        // SAFETY: the range is in the view.
+        unsafe { copy::bytes(to, from.as_ptr().cast(), size_of_val(from)) };
+        Ok(())
+    }
+
+    /// A copy of all the elements.
+    pub fn to_vec(&self) -> Vec<T> {
+        let mut all = bytemuck::zeroed_vec::<T>(self.len);
+        // SAFETY: both sides have that many elements.
+        unsafe { copy::bytes(all.as_mut_ptr().cast(), self.first.cast(), size_of_val(&*all)) };
+        all
+    }
+
+    #[inline]
+    fn range(&self, start: usize, len: usize) -> Result<*mut u8> {
+        if start <= self.len && len <= self.len - start {
+            return Ok(self.first.wrapping_add(start).cast());
+        }
+        Err(outside(start, len, self.len))
+    }
+}
+
+#[cold]
+fn outside(start: usize, len: usize, size: usize) -> Error {
+    Error::argument(format!("{len} elements at index {start} are outside a view of {size}"))
+}

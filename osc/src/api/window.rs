@@ -1,0 +1,210 @@
+//! The window: its constructors, its memory and its end. Its epochs are in `guards`.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use shm_segment::Block;
+
+use super::{Contents, Options, Refused, Storage, View};
+use crate::window::{self, Call};
+use crate::{Bootstrap, Flavour, Path, Rank, Result};
+
+/// Exposed memory, and how it becomes the user's again.
+type Lent<M> = (Arc<Block>, fn(Arc<Block>) -> M);
+
+/// Memory that each rank of a communicator exposes to the others: the counterpart of `MPI_Win`.
+///
+/// `T` is the element type, on which all ranks must agree, and `M` is what [`Window::free`] gives back.
+/// Constructors are collective, and succeed on every rank or fail on every rank. Ranks may differ in size, and a
+/// size may be 0. The communicator may be dropped before the window. Threads may share a window and its epochs.
+///
+/// End a window with [`Window::free`]. Dropping it instead never waits, and makes this rank lost to the others.
+///
+/// ```no_run
+/// use osc::{LockKind, Op, Window};
+///
+/// # osc::launch(2, |world| -> osc::Result<()> {
+/// let window = Window::<u64>::allocate(world, 1)?;
+/// let epoch = window.lock(LockKind::Shared, 0)?;
+/// let ticket = epoch.fetch_and_op(1, 0, 0, Op::Sum)?;
+/// epoch.unlock()?;
+/// assert!(ticket < world.size() as u64);
+/// window.free()?;
+/// # Ok(()) }).unwrap();
+/// ```
+pub struct Window<T, M = ()> {
+    pub(crate) raw: window::Window,
+    lent: Option<Lent<M>>,
+    contents: PhantomData<fn(T) -> T>,
+}
+
+impl<T> Window<T> {
+    pub(super) fn new(raw: window::Window) -> Self {
+        Self::over(raw, None)
+    }
+}
+
+impl<T: Pod> Window<T> {
+    /// A window over `len` new, zeroed elements at this rank: `MPI_Win_allocate`.
+    pub fn allocate(comm: &impl Bootstrap, len: usize) -> Result<Self> {
+        Options::new().allocate(comm, len)
+    }
+
+    /// The same, for ranks of one node that will use [`Self::shared_query`]: `MPI_Win_allocate_shared`.
+    /// Each rank's part starts where the one before ends.
+    pub fn allocate_shared(comm: &impl Bootstrap, len: usize) -> Result<Self> {
+        Options::new().allocate_shared(comm, len)
+    }
+
+    /// Runs `body` with a window over the contents of `memory`, then frees the window.
+    ///
+    /// The contents move into shared memory, and come back however `body` ends. If it fails or panics, the window
+    /// is dropped and not freed.
+    pub fn scope<R>(comm: &impl Bootstrap, memory: &mut [T], body: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        Options::new().scope(comm, memory, body)
+    }
+
+    /// A window over `len` elements at `base`, in place: `MPI_Win_create`. They may be on the heap or a stack, static,
+    /// or in another window. Neighbours cannot map such memory, so reaching it is slower: see [`Path`].
+    ///
+    /// # Safety
+    /// The memory is aligned, initialised and writable until [`Self::free`] has succeeded, or else for good.
+    /// Until then no reference to it is used while an operation of any window could reach it; that includes the
+    /// slice of [`Self::with_local`], if windows overlap. With `OSC_REMAP=1`, nothing writes to it during this call
+    /// or `free`.
+    pub unsafe fn create_raw(comm: &impl Bootstrap, base: *mut T, len: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Options::new().create_raw(comm, base, len) }
+    }
+
+    /// A window over a file of `len` elements, one file for each rank, which can outlive the job and exceed memory.
+    ///
+    /// A missing or empty file is filled with zeros, with its space reserved. A file of another size, or one that
+    /// another window has mapped, is refused and left as it is. See [`Self::persist`].
+    ///
+    /// # Safety
+    /// Nothing but this window writes to the file or shortens it while the window exists.
+    pub unsafe fn map_file(comm: &impl Bootstrap, path: impl AsRef<std::path::Path>, len: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Options::new().map_file(comm, path, len) }
+    }
+}
+
+impl<T: Pod, M: Storage<T>> Window<T, M> {
+    /// A window over a [`Buffer`](super::Buffer) or a `Vec`, which [`Self::free`] gives back: `MPI_Win_create`.
+    /// It is as fast as an allocated one.
+    pub fn create(comm: &impl Bootstrap, memory: M) -> Result<Self, Refused<M>> {
+        Options::new().create(comm, memory)
+    }
+}
+
+impl<T: Pod, M> Window<T, M> {
+    /// The number of elements that `rank` exposes.
+    pub fn len_of(&self, rank: Rank) -> Result<usize> {
+        Ok(self.raw.extent(rank)?.0 / size_of::<T>())
+    }
+
+    /// This rank's memory.
+    #[inline]
+    pub fn local(&self) -> View<'_, T> {
+        // SAFETY: the window keeps it, and the only references to it are inside `with_local`, which needs `&mut self`.
+        unsafe { View::new(self.raw.memory()) }
+    }
+
+    /// A rank's memory, or with `None` that of the lowest rank that has any: `MPI_Win_shared_query`.
+    ///
+    /// It works wherever the path to the rank is [`Path::Mapped`], and else gives [`crate::Error::NotShared`].
+    pub fn shared_query(&self, rank: impl Into<Option<Rank>>) -> Result<View<'_, T>> {
+        let (first, bytes, _) = self.raw.shared_query(rank.into())?;
+        // SAFETY: as in `local`: its owner cannot be inside `with_local` unless this rank is too.
+        Ok(unsafe { View::new((first, bytes)) })
+    }
+
+    /// Runs `body` on this rank's memory as a plain slice, at full speed. Collective.
+    ///
+    /// It starts and ends with a barrier, between which no rank can open an epoch. The first completes the
+    /// operations of a [`Fence`](super::Fence) that was dropped. If `body` panics, this rank is lost to the others.
+    pub fn with_local<R>(&mut self, body: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        self.exclusively(Call::WithLocal, |elements, _| body(elements))
+    }
+
+    pub(crate) fn exclusively<R>(
+        &mut self,
+        call: Call,
+        body: impl FnOnce(&mut [T], &window::Collective<'_>) -> R,
+    ) -> Result<R> {
+        let (first, bytes) = self.raw.memory();
+        self.raw.exclusively(call, |collective| {
+            let first = if bytes == 0 { std::ptr::dangling_mut() } else { first.cast() };
+            // SAFETY: every rank is in this call, so each has `&mut` of its window, and so no view, guard or request.
+            // All operations are complete, and a rank can start none until this one has reached the closing barrier.
+            body(unsafe { std::slice::from_raw_parts_mut(first, bytes / size_of::<T>()) }, collective)
+        })
+    }
+
+    /// How this rank reaches `rank`, which decides how fast.
+    pub fn path(&self, rank: Rank) -> Result<Path> {
+        self.raw.path(rank)
+    }
+
+    /// Returns once this rank's file holds all completed writes to its part of a [`Window::map_file`] window.
+    pub fn persist(&self) -> Result<()> {
+        self.raw.persist()
+    }
+}
+
+impl<T, M> Window<T, M> {
+    pub(super) fn over(raw: window::Window, lent: Option<Lent<M>>) -> Self {
+        Self { raw, lent, contents: PhantomData }
+    }
+}
+
+impl<T: Contents, M> Window<T, M> {
+    /// This process's rank.
+    pub fn rank(&self) -> Rank {
+        self.raw.rank()
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> Rank {
+        self.raw.size()
+    }
+
+    /// How the window was made.
+    pub fn flavour(&self) -> Flavour {
+        self.raw.flavour()
+    }
+}
+
+impl<T: Contents, M: Default> Window<T, M> {
+    /// Completes all operations, waits for the other ranks, and releases the window: `MPI_Win_free`. Collective.
+    ///
+    /// It is refused while this rank has an epoch open, and the window comes back as it was. After
+    /// [`Error::PeerLost`](crate::Error::PeerLost) the window comes back too, to be read and then abandoned.
+    pub fn free(mut self) -> Result<M, Refused<Self>> {
+        match if self.raw.is_freed() { Ok(()) } else { self.raw.free() } {
+            Ok(()) => Ok(self.abandon()),
+            Err(error) => Err(Refused::new(error, self)),
+        }
+    }
+
+    /// Releases this rank's side without waiting for anybody, as dropping does, and gives the contents back.
+    pub fn abandon(self) -> M {
+        let Self { raw, lent, .. } = self;
+        drop(raw);
+        lent.map_or_else(M::default, |(block, from_block)| from_block(block))
+    }
+}
+
+impl<T: Contents, M> fmt::Debug for Window<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut window = f.debug_struct("Window");
+        window
+            .field("flavour", &self.flavour())
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+//! The built-in element kinds and their reduction loops, compiled for each instruction set and chosen at run time.
+
+use num_complex::Complex;
+
+use super::reduce::{Description, Kernel, Kind, Op};
+
+/// One operator on one type.
+trait Combine<T> {
+    fn combine(target: T, origin: T) -> T;
+}
+
+#[inline(always)]
+unsafe fn each<T, C: Combine<T>>(target: *mut u8, origin: *const u8, count: usize) {
+    let (target, origin) = (target.cast::<T>(), origin.cast::<T>());
+    for index in 0..count {
+        // SAFETY: the caller gives `count` elements on each side. For races, see the `copy` module.
+        unsafe {
+            let (at, with) = (target.add(index), origin.add(index).read_unaligned());
+            at.write_unaligned(C::combine(at.read_unaligned(), with));
+        }
+    }
+}
+
+macro_rules! compiled_for {
+    ($($(#[$features:meta])* $name:ident;)*) => {$(
+        $(#[$features])*
+        unsafe extern "C" fn $name<T, C: Combine<T>>(target: *mut u8, origin: *const u8, count: usize) {
+            // SAFETY: the caller's promise. One element skips the vector loop's set-up.
+            unsafe { if count == 1 { each::<T, C>(target, origin, 1) } else { each::<T, C>(target, origin, count) } }
+        }
+    )*};
+}
+
+compiled_for! {
+    plain;
+    #[cfg(target_arch = "x86_64")] #[target_feature(enable = "avx2")] avx2;
+    #[cfg(target_arch = "x86_64")] #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")] avx512;
+}
+
+/// The widest vector instructions that the kernels use on this processor.
+pub fn instruction_set() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl") {
+            return "avx512";
+        } else if has!("avx2") {
+            return "avx2";
+        }
+    }
+    "baseline"
+}
+
+fn best<T, C: Combine<T>>() -> Kernel {
+    match instruction_set() {
+        #[cfg(target_arch = "x86_64")]
+        "avx512" => avx512::<T, C>,
+        #[cfg(target_arch = "x86_64")]
+        "avx2" => avx2::<T, C>,
+        _ => plain::<T, C>,
+    }
+}
+
+/// The `kernel` of a [`Description`], from an expression for each operator. `$pick` is `best` or `scalar`.
+macro_rules! operators {
+    ($pick:ident, $type:ty, |$t:ident, $o:ident| $($op:ident => $value:expr),*) => {
+        |op| match op {
+            $(Op::$op => {
+                struct Operator;
+                impl Combine<$type> for Operator {
+                    #[inline(always)]
+                    fn combine($t: $type, $o: $type) -> $type {
+                        $value
+                    }
+                }
+                Some($pick::<$type, Operator>())
+            })*
+            _ => None,
+        }
+    };
+}
+
+/// For types that gain nothing from vectors.
+fn scalar<T, C: Combine<T>>() -> Kernel {
+    plain::<T, C>
+}
+
+macro_rules! integer {
+    ($pick:ident, $type:ty) => {
+        operators!($pick, $type, |t, o|
+            Sum => t.wrapping_add(o), Prod => t.wrapping_mul(o), Min => t.min(o), Max => t.max(o),
+            LogicalAnd => ((t != 0) & (o != 0)).into(), LogicalOr => (t | o != 0).into(),
+            LogicalXor => ((t != 0) ^ (o != 0)).into(), BitAnd => t & o, BitOr => t | o, BitXor => t ^ o)
+    };
+}
+
+macro_rules! float {
+    ($pick:ident, $type:ty) => {
+        operators!($pick, $type, |t, o|
+            Sum => t + o, Prod => t * o, Min => if o < t { o } else { t }, Max => if o > t { o } else { t })
+    };
+}
+
+macro_rules! complex {
+    ($pick:ident, $type:ty) => {
+        operators!($pick, $type, |t, o| Sum => t + o, Prod => t * o)
+    };
+}
+
+macro_rules! located {
+    ($pick:ident, $type:ty) => {
+        operators!($pick, $type, |t, o|
+            MinLoc => if { o.0 } < { t.0 } || { o.0 } == { t.0 } && { o.1 } < { t.1 } { o } else { t },
+            MaxLoc => if { o.0 } > { t.0 } || { o.0 } == { t.0 } && { o.1 } < { t.1 } { o } else { t })
+    };
+}
+
+/// A value and an index as C lays them out, less any padding at the end.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Pair<V, I>(V, I);
+
+macro_rules! kinds {
+    ($($number:literal $kind:ident $name:literal $class:ident($pick:ident, $type:ty);)*) => {
+        impl Kind {$(
+            #[doc = $name]
+            pub const $kind: Self = Self($number);
+        )*}
+
+        pub(super) fn describe(kind: Kind) -> Option<Description> {
+            match kind {
+                $(Kind::$kind => Some(Description { name: $name, size: size_of::<$type>(), kernel: $class!($pick, $type) }),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+// Integers come first, in order of size: `Kind::comparable_size` relies on it.
+kinds! {
+    0 I8 "i8" integer(best, i8);
+    1 U8 "u8" integer(best, u8);
+    2 I16 "i16" integer(best, i16);
+    3 U16 "u16" integer(best, u16);
+    4 I32 "i32" integer(best, i32);
+    5 U32 "u32" integer(best, u32);
+    6 I64 "i64" integer(best, i64);
+    7 U64 "u64" integer(best, u64);
+    8 I128 "i128" integer(scalar, i128);
+    9 U128 "u128" integer(scalar, u128);
+    10 F32 "f32" float(best, f32);
+    11 F64 "f64" float(best, f64);
+    12 COMPLEX_F32 "complex f32" complex(best, Complex<f32>);
+    13 COMPLEX_F64 "complex f64" complex(best, Complex<f64>);
+    14 I16_I32 "pairs of i16 and i32" located(scalar, Pair<i16, i32>);
+    15 I32_I32 "pairs of i32" located(scalar, Pair<i32, i32>);
+    16 I64_I32 "pairs of i64 and i32" located(scalar, Pair<i64, i32>);
+    17 I64_I64 "pairs of i64" located(scalar, Pair<i64, i64>);
+    18 F32_I32 "pairs of f32 and i32" located(scalar, Pair<f32, i32>);
+    19 F32_F32 "pairs of f32" located(scalar, Pair<f32, f32>);
+    20 F64_I32 "pairs of f64 and i32" located(scalar, Pair<f64, i32>);
+    21 F64_I64 "pairs of f64 and i64" located(scalar, Pair<f64, i64>);
+    22 F64_F64 "pairs of f64" located(scalar, Pair<f64, f64>);
+}

@@ -1,0 +1,8 @@
+//! What an operation does to memory: layouts, copies and reductions. Nothing here knows of windows or ranks.
+
+pub mod copy;
+pub mod kernels;
+pub mod layout;
+pub mod reduce;
+pub mod runs;
+pub mod update;

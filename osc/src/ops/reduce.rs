@@ -1,0 +1,180 @@
+//! Operators, element kinds, and which kernel serves each pair.
+
+use std::sync::OnceLock;
+
+use bytemuck::{CheckedBitPattern, NoUninit};
+
+use super::copy::opaque;
+use super::kernels;
+use crate::{Error, Result};
+
+/// What an accumulate does to each target element `t` with the origin's `o`: MPI's predefined operators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, NoUninit, CheckedBitPattern)]
+#[repr(u8)]
+#[non_exhaustive]
+pub enum Op {
+    /// `t + o`, for integers (wrapping), floats and complex numbers.
+    Sum,
+    /// `t * o`, for integers (wrapping), floats and complex numbers.
+    Prod,
+    /// `o` if `o < t`, for integers and floats. A NaN on either side leaves `t`.
+    Min,
+    /// `o` if `o > t`, for integers and floats. A NaN on either side leaves `t`.
+    Max,
+    /// 1 if neither is 0, else 0, for integers.
+    LogicalAnd,
+    /// 1 if either is not 0, else 0, for integers.
+    LogicalOr,
+    /// 1 if just one is not 0, else 0, for integers.
+    LogicalXor,
+    /// `t & o`, for integers.
+    BitAnd,
+    /// `t | o`, for integers.
+    BitOr,
+    /// `t ^ o`, for integers.
+    BitXor,
+    /// The pair with the smaller value, or on a tie with the smaller index.
+    MinLoc,
+    /// The pair with the larger value, or on a tie with the smaller index.
+    MaxLoc,
+    /// `o`, for every element type: an atomic put.
+    Replace,
+    /// `t`, for every element type: with a fetch, an atomic get.
+    NoOp,
+}
+
+const OPS: usize = Op::NoOp as usize + 1;
+
+impl Op {
+    #[rustfmt::skip]
+    pub(crate) fn name(self) -> &'static str {
+        const NAMES: [&str; OPS] = [
+            "Sum", "Prod", "Min", "Max", "LogicalAnd", "LogicalOr", "LogicalXor",
+            "BitAnd", "BitOr", "BitXor", "MinLoc", "MaxLoc", "Replace", "NoOp",
+        ];
+        NAMES[self as usize]
+    }
+}
+
+/// Combines `count` packed elements at `origin` into those at `target`. Neither need be aligned, and they may overlap.
+/// No address or count in it may depend on the data.
+pub type Kernel = unsafe extern "C" fn(target: *mut u8, origin: *const u8, count: usize);
+
+/// An element type as the engine sees it. Its number means the same in every process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(pub(crate) u8);
+
+/// What the engine knows of a [`Kind`].
+#[derive(Clone, Copy, Debug)]
+pub struct Description {
+    /// For messages.
+    pub name: &'static str,
+    /// From the first byte of an element to its last, at most [`MAX_ELEMENT`].
+    pub size: usize,
+    /// The kernel for an operator, if it applies. It is not asked for `Replace` or `NoOp`.
+    pub kernel: fn(Op) -> Option<Kernel>,
+}
+
+/// The largest element, in bytes.
+pub const MAX_ELEMENT: usize = 64;
+
+const FIRST_FOREIGN: u8 = 32;
+const KINDS: usize = 64;
+
+struct Entry {
+    name: &'static str,
+    size: usize,
+    kernels: [Option<Kernel>; OPS],
+}
+
+static ENTRIES: [OnceLock<Entry>; KINDS] = [const { OnceLock::new() }; KINDS];
+
+impl Kind {
+    /// Adds a kind that Rust lacks, such as C's `long double`, under a number below 32 that all ranks agree on.
+    /// The first description of a number stands.
+    ///
+    /// # Safety
+    /// The kernels keep to [`Kernel`]'s rules for elements of this size.
+    pub unsafe fn foreign(number: u8, description: Description) -> Self {
+        assert!(number < FIRST_FOREIGN && (1..=MAX_ELEMENT).contains(&description.size));
+        let kind = Self(FIRST_FOREIGN + number);
+        kind.define(description);
+        kind
+    }
+
+    fn define(self, Description { name, size, kernel }: Description) -> &'static Entry {
+        let kernel = |op| match bytemuck::checked::cast(op as u8) {
+            Op::Replace | Op::NoOp => None,
+            op => kernel(op),
+        };
+        ENTRIES[usize::from(self.0)].get_or_init(|| Entry { name, size, kernels: std::array::from_fn(kernel) })
+    }
+
+    #[inline]
+    fn entry(self) -> Option<&'static Entry> {
+        ENTRIES.get(usize::from(self.0))?.get().or_else(|| self.first_use())
+    }
+
+    #[cold]
+    fn first_use(self) -> Option<&'static Entry> {
+        kernels::describe(self).map(|description| self.define(description))
+    }
+
+    /// The size of an integer. Compare-and-swap applies to nothing else, as in MPI.
+    #[inline(always)]
+    pub fn comparable_size(self) -> Result<usize> {
+        if self.0 <= Self::U128.0 { Ok(1 << (self.0 / 2)) } else { Err(self.lacks("compare-and-swap")) }
+    }
+
+    #[cold]
+    fn lacks(self, op: &'static str) -> Error {
+        Error::UnsupportedOp { op, element: self.entry().map_or("an unknown element type", |entry| entry.name) }
+    }
+}
+
+/// An operator on a kind that has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Reduction {
+    pub(crate) kernel: Option<Kernel>,
+    size: u8,
+    pub(crate) kind: Kind,
+    pub(crate) op: Op,
+}
+
+impl Reduction {
+    /// Looks up the kernel, or says that the kind lacks the operator.
+    #[inline(always)]
+    pub fn new(kind: Kind, op: Op) -> Result<Self> {
+        match kind.entry().map(|entry| (entry.size as u8, entry.kernels[op as usize])) {
+            Some((size, kernel)) if kernel.is_some() || matches!(op, Op::Replace | Op::NoOp) => {
+                Ok(Self { kernel, size, kind, op })
+            }
+            _ => Err(kind.lacks(op.name())),
+        }
+    }
+
+    /// The size of an element.
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.size.into()
+    }
+
+    /// Combines `count` elements into the target, having first copied its old ones to `result` unless that is null.
+    ///
+    /// # Safety
+    /// The pointers are valid as for [`super::copy::bytes`]. `origin` is not used by `NoOp`.
+    #[inline(always)]
+    pub(crate) unsafe fn apply(&self, target: *mut u8, origin: *const u8, result: *mut u8, count: usize) {
+        // SAFETY: the caller's promise, and the kernel is for elements of this size.
+        unsafe {
+            if !result.is_null() {
+                super::copy::bytes(result, target, count * self.size());
+            }
+            match self.kernel {
+                Some(kernel) => opaque(kernel)(target, origin, count),
+                None if self.op == Op::Replace => super::copy::bytes(target, origin, count * self.size()),
+                None => {}
+            }
+        }
+    }
+}

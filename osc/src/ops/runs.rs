@@ -1,0 +1,189 @@
+//! Walking layouts as runs of equally spaced blocks, alone or in step with others.
+
+use smallvec::SmallVec;
+
+use super::layout::{Layout, Leaf};
+
+/// `count` blocks of `len` bytes, `stride` apart. Neither `count` nor `len` is 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "see above")]
+pub struct Run {
+    pub offset: isize,
+    pub len: usize,
+    pub count: usize,
+    pub stride: isize,
+}
+
+impl Run {
+    /// One block.
+    #[inline]
+    pub fn block(offset: isize, len: usize) -> Self {
+        Self { offset, len, count: 1, stride: 0 }
+    }
+
+    /// The offset of block number `index`.
+    #[inline]
+    pub fn start(&self, index: usize) -> isize {
+        self.offset.wrapping_add(self.stride.wrapping_mul(index as isize))
+    }
+
+    /// The lowest offset that it covers, and the distance from there to just past the highest.
+    /// `None` if that overflows, or starts below 0.
+    #[inline]
+    pub fn reach(&self) -> Option<(u64, usize)> {
+        let last = self.stride.checked_mul(isize::try_from(self.count - 1).ok()?)?;
+        let low = u64::try_from(self.offset.checked_add(last.min(0))?).ok()?;
+        Some((low, last.unsigned_abs().checked_add(self.len)?))
+    }
+}
+
+/// The runs of a layout, in bytes. Its caller has checked that the scaled span fits an `isize`;
+/// the sums on the way there may wrap.
+#[derive(Debug)]
+pub struct Runs<'a> {
+    stack: SmallVec<[Frame<'a>; 4]>,
+    scale: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Frame<'a> {
+    layout: &'a Layout,
+    /// How many of the layout's repeats are still to be unrolled.
+    level: usize,
+    base: isize,
+    next: usize,
+}
+
+impl<'a> Frame<'a> {
+    #[inline]
+    fn of(layout: &'a Layout, base: isize) -> Self {
+        Self { layout, level: layout.repeats.len(), base: base.wrapping_add(layout.offset), next: 0 }
+    }
+}
+
+impl<'a> Runs<'a> {
+    /// `scale` is the size of the layout's element.
+    #[inline]
+    pub fn new(layout: &'a Layout, scale: usize) -> Self {
+        let mut stack = SmallVec::new();
+        if !layout.is_empty() {
+            stack.push(Frame::of(layout, 0));
+        }
+        Self { stack, scale }
+    }
+}
+
+impl Iterator for Runs<'_> {
+    type Item = Run;
+
+    fn next(&mut self) -> Option<Run> {
+        let run = loop {
+            let top = self.stack.last_mut()?;
+            let Frame { layout, level, base, next } = *top;
+            top.next += 1;
+            let repeat = level.checked_sub(1).map(|level| layout.repeats[level]);
+            match (&layout.leaf, repeat) {
+                (&Leaf::Block(len), _) if level <= 1 => {
+                    self.stack.pop();
+                    let (count, stride) = repeat.map_or((1, 0), |repeat| (repeat.count, repeat.stride));
+                    break Run { offset: base, len, count, stride };
+                }
+                (_, Some(repeat)) if next < repeat.count => {
+                    let base = base.wrapping_add(repeat.stride.wrapping_mul(next as isize));
+                    self.stack.push(Frame { layout, level: level - 1, base, next: 0 });
+                }
+                (Leaf::Blocks(blocks), None) if next < blocks.len() => {
+                    break Run::block(base.wrapping_add(blocks[next].0), blocks[next].1);
+                }
+                (Leaf::Parts(parts), None) if next < parts.len() => self.stack.push(Frame::of(&parts[next], base)),
+                _ => _ = self.stack.pop(),
+            }
+        };
+        let scaled = |value: isize| value.wrapping_mul(self.scale as isize);
+        Some(Run {
+            offset: scaled(run.offset),
+            len: run.len * self.scale,
+            count: run.count,
+            stride: scaled(run.stride),
+        })
+    }
+}
+
+/// Hands out a layout's bytes in pieces of the caller's choosing.
+#[derive(Debug)]
+pub struct Cursor<'a> {
+    runs: Runs<'a>,
+    /// What is left of the present run; none if its count is 0.
+    run: Run,
+    /// How much of that run's first block has been taken.
+    taken: usize,
+}
+
+impl<'a> Cursor<'a> {
+    /// `scale` is the size of the layout's element.
+    #[inline]
+    pub fn new(layout: &'a Layout, scale: usize) -> Self {
+        Self { runs: Runs::new(layout, scale), run: Run { count: 0, ..Run::block(0, 0) }, taken: 0 }
+    }
+
+    /// The bytes left in the present block; `None` at the end.
+    #[inline]
+    fn block_left(&mut self) -> Option<usize> {
+        if self.run.count == 0 {
+            self.run = self.runs.next()?;
+        }
+        Some(self.run.len - self.taken)
+    }
+
+    /// How many equally spaced pieces of `len` bytes come next. `len` is at most what is left of the block.
+    #[inline]
+    fn pieces(&self, len: usize) -> usize {
+        if len == self.run.len { self.run.count } else { (self.run.len - self.taken) / len }
+    }
+
+    #[inline]
+    fn take(&mut self, len: usize, count: usize) -> Run {
+        let offset = self.run.offset.wrapping_add(self.taken as isize);
+        let (mut stride, mut blocks) = (self.run.stride, count);
+        if len != self.run.len {
+            self.taken += len * count;
+            (stride, blocks) = (len as isize, usize::from(self.taken == self.run.len));
+        }
+        if blocks != 0 {
+            (self.run.offset, self.run.count, self.taken) = (self.run.start(blocks), self.run.count - blocks, 0);
+        }
+        Run { offset, len, count, stride }
+    }
+}
+
+/// The next piece of each layout, all of one length and count. `None` once any has ended.
+#[inline]
+pub fn in_step<const N: usize>(cursors: &mut [Cursor<'_>; N]) -> Option<[Run; N]> {
+    let len = cursors.iter_mut().try_fold(usize::MAX, |len, cursor| Some(len.min(cursor.block_left()?)))?;
+    let count = cursors.iter().map(|cursor| cursor.pieces(len)).min()?;
+    Some(cursors.each_mut().map(|cursor| cursor.take(len, count)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::super::layout::tests::layouts;
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn layouts_in_step_pair_their_bytes_in_order(a in layouts(), b in layouts(), scale in 1..4usize) {
+            let mut cursors = [Cursor::new(&a.0, scale), Cursor::new(&b.0, 1)];
+            let mut pairs = Vec::new();
+            while let Some([x, y]) = in_step(&mut cursors) {
+                prop_assert_eq!((x.len, x.count), (y.len, y.count));
+                for index in 0..x.count {
+                    pairs.extend((0..x.len as isize).map(|byte| (x.start(index) + byte, y.start(index) + byte)));
+                }
+            }
+            let bytes = a.1.iter().flat_map(|offset| offset * scale as isize..(offset + 1) * scale as isize);
+            prop_assert_eq!(pairs, Vec::from_iter(bytes.zip(b.1)));
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One piece of an operation, and its effect on memory that this process can address.
+//!
+//! Origins run this on mapped windows, and a target's agent runs it for everybody else.
+
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicU64;
+
+use super::copy::{self, Strided};
+use super::reduce::{MAX_ELEMENT, Op, Reduction};
+use super::runs::Run;
+use crate::Result;
+use crate::protocol::stripes::{BLOCK, LINE, Stripes};
+
+/// What an operation does.
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    /// Origin to target.
+    Put,
+    /// Target to result.
+    Get,
+    /// Origin into target, atomically by element.
+    Accumulate(Reduction),
+    /// The same, with the old elements going to the result.
+    Fetch(Reduction),
+    /// One element. The origin holds the new value, then the one to compare with.
+    CompareSwap,
+}
+
+impl Action {
+    /// The bytes that must stay together when a piece of `len` bytes is split.
+    #[inline]
+    pub fn grain(&self, len: usize) -> usize {
+        match self {
+            Self::Put | Self::Get => 1,
+            Self::Accumulate(reduction) | Self::Fetch(reduction) => reduction.size(),
+            Self::CompareSwap => len,
+        }
+    }
+
+    /// How many bytes it reads from the origin for each byte of the target.
+    #[inline]
+    pub fn sends(&self) -> usize {
+        match self {
+            Self::Get => 0,
+            Self::Accumulate(reduction) | Self::Fetch(reduction) => (reduction.op != Op::NoOp).into(),
+            Self::Put => 1,
+            Self::CompareSwap => 2,
+        }
+    }
+
+    /// Whether it writes a result.
+    #[inline]
+    pub fn fetches(&self) -> bool {
+        !matches!(self, Self::Put | Self::Accumulate(_))
+    }
+}
+
+/// Equally spaced blocks at the target, with the local blocks that match them. A side that the action does not use
+/// may point anywhere.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece {
+    /// Offsets in the target's window, or addresses if it is dynamic.
+    pub target: Run,
+    /// What is sent.
+    pub origin: Strided,
+    /// What is fetched.
+    pub result: Strided,
+}
+
+impl Piece {
+    /// One block.
+    #[inline(always)]
+    pub fn block(offset: u64, len: usize, origin: *const u8, result: *mut u8) -> Self {
+        let (origin, result) = (Strided::packed(origin, len), Strided::packed(result, len));
+        Self { target: Run::block(offset as isize, len), origin, result }
+    }
+
+    /// `count` of its blocks, from number `first`.
+    #[inline]
+    pub fn blocks(&self, first: usize, count: usize) -> Self {
+        let skip = |side: Strided| Strided { at: side.block(first), ..side };
+        let target = Run { offset: self.target.start(first), count, ..self.target };
+        Self { target, origin: skip(self.origin), result: skip(self.result) }
+    }
+
+    /// `len` bytes of its first block, from byte `skip`.
+    #[inline]
+    pub fn bytes(&self, skip: usize, len: usize) -> Self {
+        let offset = (self.target.offset as u64).wrapping_add(skip as u64);
+        Self::block(offset, len, self.origin.at.wrapping_add(skip), self.result.at.wrapping_add(skip))
+    }
+}
+
+/// The locks of the target's accumulates, and how to take them.
+#[derive(Debug)]
+pub struct Locks<'a, W> {
+    /// The target's stripes.
+    pub stripes: &'a Stripes<AtomicU64>,
+    /// Who is asking; not 0.
+    pub holder: u64,
+    /// Returns once it has seen the word at 0.
+    pub wait: W,
+}
+
+/// Runs a piece whose first target block is at `target`. It fails only if a wait for a stripe does.
+///
+/// # Safety
+/// Every block that the action uses is valid as for [`copy::bytes`], and `len` is a multiple of the grain.
+#[inline]
+pub unsafe fn apply<W>(action: &Action, piece: &Piece, target: *mut u8, locks: &Locks<'_, W>) -> Result<()>
+where
+    W: Fn(&AtomicU64) -> Result<()>,
+{
+    let Run { offset, len, count, stride } = piece.target;
+    let target = Strided { at: target, stride };
+    // SAFETY: the caller's promise, block by block.
+    unsafe {
+        match action {
+            Action::Put => copy::strided(target, piece.origin, len, count),
+            Action::Get => copy::strided(piece.result, target, len, count),
+            Action::Accumulate(reduction) | Action::Fetch(reduction) => {
+                let result = if action.fetches() { Some(piece.result) } else { None };
+                return reduce(reduction, piece.target, target, piece.origin, result, locks);
+            }
+            Action::CompareSwap => {
+                let _held = locks.stripes.line(offset as u64, locks.holder, &locks.wait)?;
+                compare_swap(target.at, piece.origin.at, piece.origin.at.add(len), piece.result.at, len);
+            }
+        }
+    }
+    Ok(())
+}
+
+unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
+    reduction: &Reduction,
+    run: Run,
+    target: Strided,
+    origin: Strided,
+    result: Option<Strided>,
+    Locks { stripes, holder, wait }: &Locks<'_, W>,
+) -> Result<()> {
+    let size = reduction.size();
+    let elements = run.len / size;
+    let combine = |block: usize, first: usize, count: usize| {
+        let at = |side: Strided| side.block(block).wrapping_add(first * size);
+        // SAFETY: these elements lie in one of the caller's blocks.
+        unsafe { reduction.apply(at(target), at(origin), result.map_or(null_mut(), at), count) };
+    };
+    if run.count == 1 && run.offset as u64 % LINE + ((run.len - size) as u64) < LINE {
+        let _held = stripes.line(run.offset as u64, *holder, wait)?;
+        combine(0, 0, elements);
+        return Ok(());
+    }
+    // A gate stays closed from one block to the next, so that a scattered update does not pay a lock for each.
+    let mut held = None;
+    for block in 0..run.count {
+        let mut done = 0;
+        while done < elements {
+            let offset = (run.start(block) as u64).wrapping_add((done * size) as u64);
+            if held.as_ref().is_none_or(|(gate, _)| *gate != offset / BLOCK) {
+                drop(held.take());
+                held = Some((offset / BLOCK, stripes.block(offset, *holder, wait)?));
+            }
+            let (left, room) = (elements - done, (BLOCK - offset % BLOCK) as usize);
+            let count = if left * size <= room { left } else { room.div_ceil(size) };
+            combine(block, done, count);
+            done += count;
+        }
+    }
+    Ok(())
+}
+
+/// Stores `new` if the target equals `compare`, and gives the old value. The caller holds the stripe.
+///
+/// # Safety
+/// Each pointer is valid for `len` bytes, at most [`MAX_ELEMENT`]. Any of them may be the same.
+#[inline(always)]
+pub unsafe fn compare_swap(target: *mut u8, new: *const u8, compare: *const u8, result: *mut u8, len: usize) {
+    #[inline(always)]
+    unsafe fn with<T: bytemuck::Pod + PartialEq>(
+        target: *mut u8,
+        new: *const u8,
+        compare: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) {
+        let (mut old, mut expected) = (T::zeroed(), T::zeroed());
+        // SAFETY: the caller's promise, and a `T` holds `len` bytes.
+        unsafe {
+            copy::bytes((&raw mut old).cast(), target, len);
+            copy::bytes((&raw mut expected).cast(), compare, len);
+            if old == expected {
+                copy::bytes(target, new, len);
+            }
+            copy::bytes(result, (&raw const old).cast(), len);
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len {
+            8 => with::<u64>(target, new, compare, result, 8),
+            4 => with::<u32>(target, new, compare, result, 4),
+            _ => with::<[u8; MAX_ELEMENT]>(target, new, compare, result, len),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The barrier under fence, free and the other collective calls.
+//!
+//! Each party writes its own seat and reads everybody's, so a waiter knows who is missing. A seat is two words,
+//! used in turn: nobody can be more than one generation ahead, so a word is never overwritten unread. Seats are
+//! packed, since every party reads them all. Between nodes the same seats hold the rounds of a dissemination.
+//!
+//! A word carries a [`Vote`], which lets ranks notice that they are in different calls. Loom models: `fence`, `free`.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use super::Atom;
+use super::bell::Bell;
+
+/// What a party brings to a barrier. Merging is idempotent, as dissemination needs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Vote {
+    /// One bit for each kind of call; merged by union.
+    pub calls: u8,
+    /// Up to [`Vote::MAX`]; merged by maximum.
+    pub value: u64,
+}
+
+impl Vote {
+    /// The largest value.
+    pub const MAX: u64 = (1 << 48) - 1;
+
+    /// Both votes as one.
+    #[inline]
+    pub fn merge(self, other: Self) -> Self {
+        Self { calls: self.calls | other.calls, value: self.value.max(other.value) }
+    }
+
+    /// The vote as it stands in a seat. Generations count from 1, and wrap.
+    #[inline]
+    pub fn stamp(self, generation: u8) -> u64 {
+        self.value << 16 | u64::from(self.calls) << 8 | u64::from(generation)
+    }
+}
+
+/// A barrier's seats.
+#[derive(Debug)]
+pub struct Barrier<'a, A> {
+    /// Two words for each party.
+    pub seats: &'a [[A; 2]],
+    /// Rung at each arrival.
+    pub bell: &'a Bell<A>,
+}
+
+impl<A: Atom> Barrier<'_, A> {
+    /// Takes a seat with a [`Vote::stamp`]. It is also a full fence.
+    #[inline]
+    pub fn arrive(&self, seat: usize, stamp: u64) {
+        self.seats[seat][stamp as usize % 2].swap(stamp, Release);
+        self.bell.ring_after_rmw();
+    }
+
+    /// The vote of the party at `seat`, if it has arrived.
+    #[inline]
+    pub fn vote(&self, seat: usize, generation: u8) -> Option<Vote> {
+        // Acquires that party's `arrive`.
+        let word = self.seats[seat][usize::from(generation % 2)].load(Acquire);
+        (word as u8 == generation).then_some(Vote { calls: (word >> 8) as u8, value: word >> 16 })
+    }
+}
+
+/// Whom `node` tells and whom it hears from, in each round of a dissemination among `nodes`.
+pub fn dissemination(node: usize, nodes: usize) -> impl Iterator<Item = (usize, usize)> {
+    let distances = (0..usize::BITS).map(|round| 1 << round).take_while(move |&distance| distance < nodes);
+    distances.map(move |distance| ((node + distance) % nodes, (node + nodes - distance) % nodes))
+}

@@ -1,0 +1,30 @@
+//! The synchronisation protocols: no `unsafe`, no system calls and no waiting.
+//!
+//! Each is generic over [`Atom`], so that shared memory and the loom models run the same code. Zero is the valid
+//! first state of every word. Callers wait by testing a condition, and sleep on the protocol's [`bell::Bell`].
+
+#![forbid(unsafe_code)]
+
+mod atom;
+pub mod barrier;
+pub mod bell;
+pub mod completion;
+pub mod epoch;
+pub mod flags;
+pub mod lock;
+pub mod notify;
+pub mod pin;
+pub mod regions;
+pub mod ring;
+pub mod stripes;
+
+pub use atom::{Atom, Padded};
+
+/// Completes this thread's operations on mapped memory.
+///
+/// Put, flush, get on two ranks is the store-buffering pattern, which only a full fence forbids.
+/// Loom model: `flush`.
+#[inline(always)]
+pub fn flush<A: Atom>() {
+    A::fence(std::sync::atomic::Ordering::SeqCst);
+}

@@ -1,0 +1,147 @@
+//! Messages between processes of one node, for memory that cannot be mapped.
+//!
+//! Each sender makes a queue in its own heap at its first message to a receiver, and announces it at the receiver's
+//! door. A sender that dies thus spoils nobody else's queue. The protocol is [`crate::protocol::ring`].
+
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use shm_segment::{Block, Heap, futex};
+
+use super::node::Neighbour;
+use crate::Result;
+use crate::protocol::ring::{Receiver, Sender};
+use crate::protocol::{Atom, Padded};
+
+/// The messages that a queue holds.
+pub const SLOTS: usize = 8;
+
+/// The longest message: 16 KiB of data, and room to describe it.
+pub const MAX_MESSAGE: usize = (16 << 10) + 120;
+
+/// Queues are aligned to this, so that the door's one word has room for a pid beside the offset.
+const ALIGN: u64 = 4096;
+const PID_BITS: u32 = 22;
+
+#[repr(C, align(128))]
+struct Slot {
+    stamp: AtomicU64,
+    message: UnsafeCell<[u8; MAX_MESSAGE]>,
+}
+
+#[repr(C)]
+struct Queue {
+    consumed: Padded<AtomicU64>,
+    slots: [Slot; SLOTS],
+}
+
+/// This process's queue to one neighbour.
+#[derive(Debug)]
+pub(super) struct Outbox {
+    block: Block,
+    sender: Sender<SLOTS>,
+    announced: bool,
+}
+
+/// Sends a message, unless there is no room now.
+#[inline]
+pub(super) fn send(to: &Neighbour, message: &[u8]) -> Result<bool> {
+    let mut outbox = to.outbox.lock();
+    let outbox = match &mut *outbox {
+        Some(outbox) => outbox,
+        none => {
+            let block = Heap::global()?.allocate(size_of::<Queue>(), ALIGN as usize)?;
+            none.insert(Outbox { block, sender: Sender::default(), announced: false })
+        }
+    };
+    if !outbox.announced {
+        let card = (outbox.block.offset() / ALIGN) << PID_BITS | u64::from(std::process::id());
+        outbox.announced = to.root().door.replace(0, card, Release);
+    }
+    // SAFETY: the block holds a queue, for which zero is valid.
+    let queue = unsafe { &*outbox.block.as_ptr().cast::<Queue>() };
+    let Some(index) = outbox.sender.claim(&*queue.consumed).filter(|_| outbox.announced) else { return Ok(false) };
+    let slot = &queue.slots[index];
+    // SAFETY: a claimed slot is the sender's alone.
+    unsafe { (&mut *slot.message.get())[..message.len()].copy_from_slice(message) };
+    outbox.sender.publish(&slot.stamp, message.len() as u32);
+    to.root().bell.ring();
+    Ok(true)
+}
+
+/// Makes a neighbour's agent look at its mailbox, even if it is standing back.
+pub fn kick(to: &Neighbour) {
+    to.root().bell.kick();
+}
+
+/// Sleeps as the agent does: until a message comes, or else if `standing_back` only until kicked.
+pub(super) fn sleep(me: &Neighbour, standing_back: bool, look: impl FnOnce() -> Option<Duration>) {
+    let bell = &me.root().bell;
+    if standing_back {
+        return bell.nap(|word, value| futex::wait(word, value, look().unwrap_or_default()));
+    }
+    let timeout = std::cell::Cell::new(None);
+    let found_work = || {
+        timeout.set(look());
+        timeout.get().is_none()
+    };
+    bell.sleep_unless(found_work, |word, value| futex::wait(word, value, timeout.get().unwrap_or_default()));
+}
+
+struct Inbox {
+    from: Arc<Neighbour>,
+    queue: *const Queue,
+    receiver: Receiver<SLOTS>,
+}
+
+// SAFETY: the queue is in `from`'s heap, and only the holder of this value receives from it.
+unsafe impl Send for Inbox {}
+
+/// The queues that lead to this process.
+pub(super) struct Inboxes {
+    me: &'static Neighbour,
+    inboxes: Vec<Inbox>,
+}
+
+impl Inboxes {
+    pub(super) fn new(me: &'static Neighbour) -> Self {
+        Self { me, inboxes: Vec::new() }
+    }
+
+    /// Hands over what has arrived, and says whether anything had.
+    #[inline]
+    pub(super) fn poll(&mut self, mut receive: impl FnMut(&[u8])) -> bool {
+        let mut worked = self.me.root().door.load(Relaxed) != 0 && self.answer_door();
+        for Inbox { queue, receiver, .. } in &mut self.inboxes {
+            // SAFETY: the sender keeps its queue for as long as this process lives, and `from` keeps it mapped.
+            let queue = unsafe { &**queue };
+            let slot = &queue.slots[receiver.slot()];
+            if let Some(len) = receiver.peek(&slot.stamp) {
+                // SAFETY: a published slot is not written again until `finish`.
+                receive(unsafe { &*slot.message.get() }.get(..len as usize).unwrap_or_default());
+                receiver.finish(&*queue.consumed);
+                worked = true;
+            }
+        }
+        worked
+    }
+
+    #[cold]
+    fn answer_door(&mut self) -> bool {
+        let card = self.me.root().door.load(Acquire);
+        self.inboxes.retain(|inbox| inbox.from.is_alive());
+        // A live sender is known, since it shares a window with this process.
+        if let Some(from) = Neighbour::with_pid((card % (1 << PID_BITS)) as u32) {
+            // If the queue cannot be mapped just now, the card stays for the next poll.
+            let Ok(queue) = from.segment().pointer((card >> PID_BITS) * ALIGN, size_of::<Queue>()) else {
+                return false;
+            };
+            self.inboxes.push(Inbox { from, queue: queue.cast(), receiver: Receiver::default() });
+        }
+        self.me.root().door.store(0, Relaxed);
+        true
+    }
+}

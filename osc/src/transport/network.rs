@@ -1,0 +1,109 @@
+//! The open network of a process: its link, the link's agent, and what windows share. It closes when the last
+//! reference goes.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Once, Weak};
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use shm_segment::Block;
+
+use super::agent;
+use super::link::{Link, Registration};
+use super::port::Port;
+use crate::Result;
+
+/// The memory of the last few allocated windows stays registered, since registering is slow on real hardware.
+const SPARES: usize = 4;
+const SPARE_SIZE: usize = 16 << 20;
+
+/// See the module. Fields drop in the order of closing.
+pub struct Network {
+    agent: Mutex<Option<JoinHandle<()>>>,
+    stop: Arc<AtomicBool>,
+    aborted: AtomicBool,
+    pid: u32,
+    addresses: Mutex<Vec<Weak<[u8]>>>,
+    spares: Mutex<Vec<(Registration, Arc<Block>)>>,
+    /// The endpoint.
+    pub link: Arc<dyn Link>,
+}
+
+impl Network {
+    pub(super) fn start(port: Arc<Port>, link: Arc<dyn Link>) -> Result<Self> {
+        // libfabric's destructors must not run under a live agent. Handlers that are registered later run earlier.
+        extern "C" fn at_exit() {
+            Port::global().open_network().inspect(|network| network.stop_agent());
+        }
+        static AT_EXIT: Once = Once::new();
+        // SAFETY: the handler takes no arguments and does not unwind.
+        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+
+        let stop = Arc::<AtomicBool>::default();
+        let agent = Mutex::new(Some(agent::for_link(port, link.clone(), stop.clone())?));
+        let (addresses, spares) = Default::default();
+        Ok(Self { agent, stop, aborted: false.into(), pid: std::process::id(), addresses, spares, link })
+    }
+
+    /// One copy of a table of addresses for all windows over the same ranks.
+    pub fn share_addresses(&self, table: &[u8]) -> Arc<[u8]> {
+        let mut tables = self.addresses.lock();
+        tables.retain(|known| known.strong_count() != 0);
+        tables.iter().filter_map(Weak::upgrade).find(|known| **known == *table).unwrap_or_else(|| {
+            let table = Arc::from(table);
+            tables.push(Arc::downgrade(&table));
+            table
+        })
+    }
+
+    /// Keeps a freed window's memory for [`Self::take_spare`].
+    pub fn keep_spare(&self, registration: Registration, block: Arc<Block>) {
+        let mut spares = self.spares.lock();
+        if block.len() <= SPARE_SIZE {
+            spares.insert(0, (registration, block));
+            spares.truncate(SPARES);
+        }
+    }
+
+    /// Zeroed, registered memory of just this size, if some was kept.
+    pub fn take_spare(&self, len: usize, align: usize) -> Option<(Registration, Arc<Block>)> {
+        let mut spares = self.spares.lock();
+        let fits = |block: &Block| block.len() == len && block.as_ptr().addr().is_multiple_of(align);
+        let index = spares.iter().position(|spare| fits(&spare.1))?;
+        let spare = spares.remove(index);
+        // SAFETY: the block's last window has been freed on all ranks, so nobody else uses it.
+        unsafe { spare.1.as_ptr().write_bytes(0, len) };
+        Some(spare)
+    }
+
+    /// Gives up the endpoint, for all windows: the only way to take a buffer back from a transfer that is stuck.
+    pub fn abort(&self) {
+        self.aborted.store(true, Relaxed);
+        self.link.abort();
+        self.stop_agent();
+    }
+
+    /// Whether [`Self::abort`] has been called.
+    pub fn is_aborted(&self) -> bool {
+        self.aborted.load(Relaxed)
+    }
+
+    fn stop_agent(&self) {
+        // A forked child has no agent to wait for.
+        if self.pid == std::process::id()
+            && let Some(agent) = self.agent.lock().take()
+        {
+            self.stop.store(true, Relaxed);
+            self.link.wake();
+            // A panic of the agent's has been printed already.
+            let _ = agent.join();
+        }
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.stop_agent();
+    }
+}

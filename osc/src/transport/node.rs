@@ -1,0 +1,148 @@
+//! The processes of this node: each one's heap, and the root block through which the others find its mailbox
+//! and its threads' pins.
+//!
+//! A neighbour stays open and mapped for as long as it lives, so that later windows cost no system call.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use shm_segment::{Block, Handle, Heap, Segment};
+
+use super::mailbox::Outbox;
+use crate::inject::{self, Step};
+use crate::protocol::Padded;
+use crate::protocol::bell::Bell;
+use crate::{Error, Result};
+
+/// The first shared words of a process.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Root {
+    /// Random, and not 0. Written once, before anybody else looks.
+    pub(super) id: AtomicU64,
+    /// Where this block is in its owner's address space.
+    address: AtomicU64,
+    /// The heap offset of the pin slots, or 0.
+    pub(super) pins: AtomicU64,
+    /// How many of them have ever been used.
+    pub(super) pin_count: AtomicU64,
+    /// The mailbox's agent sleeps here.
+    pub(super) bell: Padded<Bell<AtomicU64>>,
+    /// A sender announces its new queue here.
+    pub(super) door: Padded<AtomicU64>,
+}
+
+/// A process of this node, perhaps this one.
+#[derive(Debug)]
+pub struct Neighbour {
+    segment: Option<Segment>,
+    heap: &'static Heap,
+    root_offset: u64,
+    root: *const Root,
+    copies: OnceLock<bool>,
+    pub(super) outbox: Mutex<Option<Outbox>>,
+}
+
+// SAFETY: the pointer is to atomics in a mapping that lives as long as the value.
+unsafe impl Send for Neighbour {}
+// SAFETY: as above.
+unsafe impl Sync for Neighbour {}
+
+static KNOWN: Mutex<Vec<Arc<Neighbour>>> = Mutex::new(Vec::new());
+
+/// A random number that is not 0.
+pub fn random() -> Result<u64> {
+    let mut bytes = [0; 8];
+    let fill = || rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty());
+    rustix::io::retry_on_intr(fill).map_err(|errno| Error::system("getrandom", errno))?;
+    Ok(u64::from_ne_bytes(bytes).max(1))
+}
+
+impl Neighbour {
+    /// This process.
+    pub fn me() -> Result<&'static Arc<Self>> {
+        static ME: OnceLock<(Arc<Neighbour>, Block)> = OnceLock::new();
+        if let Some((me, _)) = ME.get() {
+            return Ok(me);
+        }
+        let block = Heap::global()?.allocate(size_of::<Root>(), align_of::<Root>())?;
+        let me = Self::new(None, block.offset())?;
+        me.root().id.store(random()?, Relaxed);
+        me.root().address.store(block.as_ptr().addr() as u64, Relaxed);
+        Ok(&ME.get_or_init(|| (Arc::new(me), block)).0)
+    }
+
+    /// The process whose [`Self::handle`] and [`Self::root_offset`] these are.
+    pub fn open(handle: Handle, root_offset: u64) -> Result<Arc<Self>> {
+        let me = Self::me()?;
+        if handle == me.handle() {
+            return Ok(me.clone());
+        }
+        inject::reach(Step::Descriptor)?;
+        let mut known = KNOWN.lock();
+        if let Some(found) = known.iter().find(|neighbour| neighbour.handle() == handle) {
+            return Ok(found.clone());
+        }
+        known.retain(|neighbour| neighbour.is_alive());
+        let neighbour = Arc::new(Self::new(Some(Segment::open(handle)?), root_offset)?);
+        known.push(neighbour.clone());
+        Ok(neighbour)
+    }
+
+    pub(super) fn with_pid(pid: u32) -> Option<Arc<Self>> {
+        KNOWN.lock().iter().rfind(|neighbour| neighbour.handle().pid == pid).cloned()
+    }
+
+    fn new(segment: Option<Segment>, root_offset: u64) -> Result<Self> {
+        let heap = Heap::global()?;
+        let root = segment.as_ref().unwrap_or(heap.segment()).pointer(root_offset, size_of::<Root>())?.cast();
+        Ok(Self { segment, heap, root_offset, root, copies: OnceLock::new(), outbox: Mutex::new(None) })
+    }
+
+    /// Its heap, as mapped here.
+    #[inline]
+    pub fn segment(&self) -> &Segment {
+        self.segment.as_ref().unwrap_or(self.heap.segment())
+    }
+
+    /// How others open its heap.
+    pub fn handle(&self) -> Handle {
+        self.segment().handle()
+    }
+
+    /// Where its root block is in that heap.
+    pub fn root_offset(&self) -> u64 {
+        self.root_offset
+    }
+
+    /// Its random number.
+    pub fn id(&self) -> u64 {
+        self.root().id.load(Acquire)
+    }
+
+    /// Whether the process still exists.
+    pub fn is_alive(&self) -> bool {
+        self.segment().owner_is_alive()
+    }
+
+    /// Whether the system lets this process copy to and from its private memory. Asked once.
+    pub fn allows_copy(&self) -> bool {
+        *self.copies.get_or_init(|| {
+            let (pid, address, mut id) = (self.handle().pid, self.root().address.load(Relaxed) as usize, 0u64);
+            // SAFETY: `id` has room, and what is written back is the value that the word has for good.
+            unsafe {
+                shm_segment::copy::read(pid, address, (&raw mut id).cast(), 8).is_ok()
+                    && id == self.id()
+                    && shm_segment::copy::write(pid, address, (&raw const id).cast(), 8).is_ok()
+            }
+        })
+    }
+
+    #[inline]
+    pub(super) fn root(&self) -> &Root {
+        // SAFETY: the block is mapped, aligned and never freed, and holds only atomics.
+        unsafe { &*self.root }
+    }
+}

@@ -1,0 +1,277 @@
+//! A process's one way in and out for messages, shared by all its windows.
+//!
+//! Whoever holds `service` polls the mailbox and the network, and runs the handlers: a waiting user thread, the host
+//! MPI's progress loop, or an agent. Taking a window off the port takes the same lock, and so waits for its handlers.
+//! Sending never blocks, so two handlers cannot deadlock: what finds no room goes to a backlog, which flow control
+//! bounds. Locks are taken in the order service, window, channel, backlog or link.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::agent;
+use super::link::{Endpoint, Link};
+use super::mailbox::{self, Inboxes};
+use super::network::Network;
+use super::node::Neighbour;
+use super::wire::Header;
+use crate::Result;
+use crate::inject::{self, Step};
+use crate::settings::Settings;
+
+/// How soon a backlog is tried again.
+const RETRY: Duration = Duration::from_micros(100);
+
+/// A window, as the port sees it.
+pub trait Handler: Send + Sync {
+    /// Handles a message that bears the window's token. Says whether [`Handler::tick`] now has work.
+    fn receive(&self, header: Header, body: &[u8]) -> bool;
+
+    /// Does what no message will prompt, and says how soon to call again.
+    fn tick(&self) -> Option<Duration>;
+
+    /// The process is ending, and the window has not been freed.
+    fn outlived(&self);
+}
+
+/// The way to one process.
+#[derive(Clone)]
+pub enum Route {
+    /// On this node.
+    Mailbox(Arc<Neighbour>),
+    /// On another.
+    Network(Arc<dyn Link>, Endpoint),
+}
+
+impl Route {
+    /// The longest message.
+    #[inline]
+    pub fn max_message(&self) -> usize {
+        match self {
+            Self::Mailbox(_) => mailbox::MAX_MESSAGE,
+            Self::Network(link, _) => link.max_message(),
+        }
+    }
+
+    #[inline]
+    fn try_send(&self, message: &[u8]) -> Result<bool> {
+        match self {
+            Self::Mailbox(neighbour) => mailbox::send(neighbour, message),
+            Self::Network(link, endpoint) => link.send(*endpoint, message),
+        }
+    }
+}
+
+struct Delayed {
+    route: Route,
+    message: Vec<u8>,
+    since: Instant,
+}
+
+#[derive(Default)]
+struct Service {
+    handlers: HashMap<u64, Arc<dyn Handler>>,
+    /// The tokens of the handlers that want ticks.
+    ticking: Vec<u64>,
+    inboxes: Option<Inboxes>,
+    link: Option<Arc<dyn Link>>,
+}
+
+/// See the module.
+#[derive(Default)]
+pub struct Port {
+    /// Whether there is anything to poll.
+    active: AtomicBool,
+    has_mailbox: AtomicBool,
+    has_backlog: AtomicBool,
+    /// Moves while a user thread polls, which tells the agents to stand back.
+    pub(super) polls: AtomicU32,
+    service: Mutex<Service>,
+    backlog: Mutex<Vec<Delayed>>,
+    /// Kept after the last window has gone, for the next one.
+    network: Mutex<Option<Arc<Network>>>,
+}
+
+/// What a round of service came to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Round {
+    pub(super) worked: bool,
+    /// When to come back even if nothing arrives.
+    pub(super) again: Option<Duration>,
+}
+
+impl Port {
+    /// The process's port.
+    pub fn global() -> &'static Arc<Self> {
+        static PORT: LazyLock<Arc<Port>> = LazyLock::new(Arc::default);
+        &PORT
+    }
+
+    /// A port on a link of the caller's, for simulating many nodes in one process.
+    pub fn with_link(link: Arc<dyn Link>) -> Result<Arc<Self>> {
+        let port = Arc::<Self>::default();
+        port.network_from(|| Ok(link))?;
+        Ok(port)
+    }
+
+    /// Starts giving `handler` the messages that bear `token`.
+    pub fn insert(&self, token: u64, handler: Arc<dyn Handler>) {
+        self.service.lock().handlers.insert(token, handler);
+    }
+
+    /// Stops that, and returns once no call of the handler is running.
+    pub fn remove(&self, token: u64) {
+        let handler = self.service.lock().handlers.remove(&token);
+        drop(handler);
+    }
+
+    /// Starts serving the mailbox, unless that has been done.
+    pub fn open_mailbox(self: &Arc<Self>) -> Result<()> {
+        inject::reach(Step::Agent)?;
+        if self.has_mailbox.load(Relaxed) {
+            return Ok(());
+        }
+        let mut service = self.service.lock();
+        if service.inboxes.is_none() {
+            let me = Neighbour::me()?;
+            agent::for_mailbox(self.clone(), me)?;
+            service.inboxes = Some(Inboxes::new(me));
+            self.active.store(true, Relaxed);
+            self.has_mailbox.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Whether the mailbox is being served.
+    pub fn has_mailbox(&self) -> bool {
+        self.has_mailbox.load(Relaxed)
+    }
+
+    /// The network, opened if need be.
+    pub fn network(self: &Arc<Self>) -> Result<Arc<Network>> {
+        inject::reach(Step::Network)?;
+        self.network_from(super::open_link)
+    }
+
+    fn network_from(self: &Arc<Self>, open: impl FnOnce() -> Result<Arc<dyn Link>>) -> Result<Arc<Network>> {
+        let mut slot = self.network.lock();
+        if let Some(network) = slot.as_ref().filter(|network| !network.is_aborted()) {
+            return Ok(network.clone());
+        }
+        let network = Arc::new(Network::start(self.clone(), open()?)?);
+        self.service.lock().link = Some(network.link.clone());
+        self.active.store(true, Relaxed);
+        Ok(slot.insert(network).clone())
+    }
+
+    /// The network, if it is open.
+    pub fn open_network(&self) -> Option<Arc<Network>> {
+        self.network.lock().clone()
+    }
+
+    /// Sends what is still waiting, for a moment at most, and closes the network if no window is using it.
+    pub fn close_network(&self) {
+        let mut slot = self.network.lock();
+        let Some(network) = &*slot else { return };
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while (self.has_backlog.load(Relaxed) || !network.link.is_drained()) && Instant::now() < deadline {
+            self.poll();
+            std::thread::yield_now();
+        }
+        if Arc::strong_count(network) == 1 {
+            self.service.lock().link = None;
+            self.backlog.lock().retain(|delayed| matches!(delayed.route, Route::Mailbox(_)));
+            *slot = None;
+        }
+    }
+
+    /// Tells the windows that are left that the process is ending.
+    pub fn outlive_windows(&self) {
+        self.service.lock().handlers.values().for_each(|handler| handler.outlived());
+    }
+
+    /// Sends a message now or later.
+    #[inline]
+    pub fn send(&self, route: &Route, message: &[u8]) -> Result<()> {
+        if !route.try_send(message)? {
+            self.delay(route, message);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn delay(&self, route: &Route, message: &[u8]) {
+        let mut backlog = self.backlog.lock();
+        backlog.push(Delayed { route: route.clone(), message: message.into(), since: Instant::now() });
+        if !self.has_backlog.swap(true, Relaxed) {
+            // The agent may be asleep with no time-out.
+            match route {
+                Route::Mailbox(_) => Neighbour::me().map_or((), |me| mailbox::kick(me)),
+                Route::Network(link, _) => link.wake(),
+            }
+        }
+    }
+
+    /// Serves what has arrived, unless another thread is doing so, and tells the agents to stand back.
+    /// Says whether there was anything.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        self.active.load(Relaxed) && {
+            self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+            self.glance()
+        }
+    }
+
+    /// As [`Self::poll`], for a thread that will not be back soon.
+    pub fn glance(&self) -> bool {
+        self.service.try_lock().is_some_and(|mut service| self.round(&mut service).worked)
+    }
+
+    pub(super) fn serve(&self) -> Round {
+        self.round(&mut self.service.lock())
+    }
+
+    fn round(&self, Service { handlers, ticking, inboxes, link }: &mut Service) -> Round {
+        let mut receive = |message: &[u8]| {
+            if let Some((header, body)) = Header::split(message)
+                && handlers.get(&header.token).is_some_and(|handler| handler.receive(header, body))
+                && !ticking.contains(&header.token)
+            {
+                ticking.push(header.token);
+            }
+        };
+        let mut worked = inboxes.as_mut().is_some_and(|inboxes| inboxes.poll(&mut receive));
+        worked |= link.as_ref().is_some_and(|link| link.poll(&mut receive));
+        let mut again = None;
+        ticking.retain(|token| {
+            let next = handlers.get(token).and_then(|handler| handler.tick());
+            again = again.into_iter().chain(next).min();
+            next.is_some()
+        });
+        if self.has_backlog.load(Relaxed) {
+            worked |= self.retry();
+            again = Some(RETRY);
+        }
+        Round { worked, again }
+    }
+
+    fn retry(&self) -> bool {
+        let mut backlog = self.backlog.lock();
+        let (before, now) = (backlog.len(), Instant::now());
+        let timeout = Settings::get().map_or(Duration::ZERO, |settings| settings.peer_timeout);
+        backlog.retain(|Delayed { route, message, since }| {
+            route.try_send(message) == Ok(false)
+                && match route {
+                    Route::Mailbox(neighbour) => now - *since < Duration::from_millis(100) || neighbour.is_alive(),
+                    // By then the window has given the peer up.
+                    Route::Network(..) => now - *since < timeout.saturating_mul(2),
+                }
+        });
+        self.has_backlog.store(!backlog.is_empty(), Relaxed);
+        backlog.len() < before
+    }
+}

@@ -1,0 +1,198 @@
+//! The communication calls. One block of mapped memory takes the inlined path: check the epoch and the bounds, then
+//! copy. Everything else, errors included, goes through [`super::route`].
+//!
+//! # Safety of every call here
+//! Each local pointer is valid for the bytes that the call describes, and not under a Rust reference that another
+//! thread is using, until the returned [`Pending`] has been waited for or its target flushed. After an error, no
+//! buffer is touched again.
+
+#![allow(clippy::missing_safety_doc, reason = "it is the same for all, and stands above")]
+
+use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering::Acquire;
+
+use super::Core;
+use super::peer::Peer;
+use crate::ops::copy;
+use crate::ops::layout::Layout;
+use crate::ops::reduce::{Kind, MAX_ELEMENT, Reduction};
+use crate::ops::update::{self, Action};
+use crate::protocol::stripes::LINE;
+use crate::transport::pins;
+use crate::{Error, Rank, Result};
+
+/// An operation that may still be using its local buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub(super) rank: Rank,
+    /// In the channel to that rank, or 0.
+    pub(super) number: u64,
+}
+
+impl Pending {
+    /// An operation that has finished with its buffers.
+    pub const DONE: Self = Self { rank: 0, number: 0 };
+
+    /// Whether it finished with them before its call returned.
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.number == 0
+    }
+}
+
+/// A local buffer, and the part of it that an operation uses.
+pub type Side<'a> = (*mut u8, &'a Layout);
+
+impl Core {
+    /// Calls `run` with the target's address and byte offset, if the access is allowed, in bounds and mapped.
+    /// Says whether it did and `run` agreed.
+    #[inline(always)]
+    pub(super) fn on_mapped(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        len: usize,
+        run: impl FnOnce(&Peer, *mut u8, u64) -> bool,
+    ) -> bool {
+        let attempt = || {
+            let peer = self.peers.cached(rank)?;
+            let offset = displacement.checked_mul(peer.unit)?;
+            let (target, _pinned) = match peer.mapped.locate(offset, len) {
+                Some(target) => (target, None),
+                None => {
+                    // SAFETY: a table entry lasts as long as its window.
+                    let node = unsafe { peer.hint.load(Acquire).as_ref() }?;
+                    let pinned = pins::current()?.pin(node.tag(), self.fences);
+                    let region = node.region()?;
+                    let into = offset.wrapping_sub(region.shared_start);
+                    if into >= region.shared_len || len as u64 > region.shared_len - into {
+                        return None;
+                    }
+                    (peer.local.as_ref()?.process.segment().mapped(region.shared_offset + into)?, Some(pinned))
+                }
+            };
+            Some(self.epoch.admit(&peer.access) && run(peer, target, offset))
+        };
+        attempt().unwrap_or(false)
+    }
+
+    /// Copies `len` bytes to the target.
+    #[inline(always)]
+    pub unsafe fn put(&self, rank: Rank, displacement: u64, origin: *const u8, len: usize) -> Result<Pending> {
+        // SAFETY: the caller vouches for the origin, and `on_mapped` for the target.
+        unsafe {
+            if self.on_mapped(rank, displacement, len, |_, target, _| {
+                copy::bytes(target, origin, len);
+                true
+            }) {
+                return Ok(Pending::DONE);
+            }
+            self.route_block(rank, displacement, &Action::Put, origin, null_mut(), len)
+        }
+    }
+
+    /// Copies `len` bytes from the target.
+    #[inline(always)]
+    pub unsafe fn get(&self, rank: Rank, displacement: u64, result: *mut u8, len: usize) -> Result<Pending> {
+        // SAFETY: the caller vouches for the result, and `on_mapped` for the target.
+        unsafe {
+            if self.on_mapped(rank, displacement, len, |_, target, _| {
+                copy::bytes(result, target, len);
+                true
+            }) {
+                return Ok(Pending::DONE);
+            }
+            self.route_block(rank, displacement, &Action::Get, null(), result, len)
+        }
+    }
+
+    /// Combines `count` packed elements into the target, and fetches the old ones unless `result` is null.
+    /// Their size must not overflow, and `origin` and `result` must not overlap.
+    #[inline(always)]
+    pub unsafe fn accumulate(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        reduction: Reduction,
+        origin: *const u8,
+        result: *mut u8,
+        count: usize,
+    ) -> Result<Pending> {
+        let len = count * reduction.size();
+        let in_one_line = |offset: u64| count == 1 || offset % LINE + len as u64 <= LINE;
+        // SAFETY: the caller vouches for the local buffers, and `on_mapped` for the target.
+        unsafe {
+            if len as u64 <= LINE
+                && self.on_mapped(rank, displacement, len, |peer, target, offset| {
+                    in_one_line(offset) && self.in_line(peer, offset, || reduction.apply(target, origin, result, count))
+                })
+            {
+                return Ok(Pending::DONE);
+            }
+            let action = if result.is_null() { Action::Accumulate(reduction) } else { Action::Fetch(reduction) };
+            self.route_block(rank, displacement, &action, origin, result, len)
+        }
+    }
+
+    /// Stores `new` in one element of the target if it equals `compare`, and fetches the old one.
+    #[inline(always)]
+    pub unsafe fn compare_swap(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        kind: Kind,
+        [new, compare]: [*const u8; 2],
+        result: *mut u8,
+    ) -> Result<Pending> {
+        let len = kind.comparable_size()?;
+        // SAFETY: the caller vouches for the local buffers, and `on_mapped` for the target. `both` holds two elements,
+        // and an origin is read before the call returns.
+        unsafe {
+            if self.on_mapped(rank, displacement, len, |peer, target, offset| {
+                self.in_line(peer, offset, || update::compare_swap(target, new, compare, result, len))
+            }) {
+                return Ok(Pending::DONE);
+            }
+            let mut both = [0u8; 2 * MAX_ELEMENT];
+            copy::bytes(both.as_mut_ptr(), new, len);
+            copy::bytes(both.as_mut_ptr().add(len), compare, len);
+            self.route_block(rank, displacement, &Action::CompareSwap, both.as_ptr(), result, len)
+        }
+    }
+
+    /// Runs `update` under the line's lock, if that is free.
+    #[inline(always)]
+    fn in_line(&self, peer: &Peer, offset: u64, update: impl FnOnce()) -> bool {
+        let Some(local) = &peer.local else { return false };
+        local.control.head().stripes.try_line(offset, self.holder()).map(|_held| update()).is_ok()
+    }
+
+    /// What this rank writes in a stripe that it holds.
+    #[inline(always)]
+    pub(super) fn holder(&self) -> u64 {
+        self.rank as u64 + 1
+    }
+
+    /// Any operation but compare-and-swap, through layouts whose elements are `scale` bytes. A side that the action
+    /// does not use is ignored. For a reduction, every block of every layout is a whole number of its elements.
+    #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
+    pub unsafe fn access(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        target: &Layout,
+        action: Action,
+        origin: Side<'_>,
+        result: Side<'_>,
+        scale: usize,
+    ) -> Result<Pending> {
+        let origin = if action.sends() != 0 { origin } else { (null_mut(), target) };
+        let result = if action.fetches() { result } else { (null_mut(), target) };
+        if let Some((_, local)) = [origin, result].into_iter().find(|side| side.1.len() != target.len()) {
+            let bytes = |layout: &Layout| layout.len().saturating_mul(scale);
+            return Err(Error::LengthMismatch { local: bytes(local), target: bytes(target) });
+        }
+        // SAFETY: the caller's promise, and the sides are of one size.
+        unsafe { self.route_layouts(rank, displacement, target, &action, origin, result, scale) }
+    }
+}

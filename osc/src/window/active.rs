@@ -1,0 +1,206 @@
+//! Active-target synchronisation: fence, and post, start, complete and wait.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::collective::Call;
+use super::control::Part;
+use super::peer::Peer;
+use super::wait::Wait;
+use super::{Assert, Core};
+use crate::protocol::epoch::{Access, Mode};
+use crate::transport::wire::{Purpose, flag};
+use crate::{Error, Rank, Result};
+
+type Group = SmallVec<[Rank; 8]>;
+
+/// The groups of the open epochs.
+#[derive(Default)]
+pub(super) struct Groups {
+    started: Mutex<Group>,
+    posted: Mutex<Group>,
+    /// Written under `posted`'s lock.
+    is_posted: AtomicBool,
+}
+
+impl Groups {
+    #[inline]
+    pub(super) fn is_posted(&self) -> bool {
+        self.is_posted.load(Relaxed)
+    }
+}
+
+/// What this rank has consumed of one peer's toggles. Each is used under the lock of its group.
+#[derive(Default)]
+pub(super) struct Signals {
+    post: AtomicBool,
+    complete: AtomicBool,
+    /// Marks it in `posted` while that is checked for repeats.
+    listed: AtomicBool,
+}
+
+impl Peer {
+    fn consumed(&self, part: Part) -> &AtomicBool {
+        if matches!(part, Part::Posts) { &self.signals.post } else { &self.signals.complete }
+    }
+}
+
+impl Core {
+    /// Completes every rank's operations since the last fence, and lets new ones follow. Collective.
+    #[inline]
+    pub fn fence(&self, assert: Assert) -> Result<()> {
+        let before = self.claim_whole("fence", Mode::Fence)?;
+        let after = if assert.contains(Assert::NO_SUCCEED) { Mode::Closed } else { Mode::Fenced };
+        // The barrier's own fence completes the operations on mapped memory.
+        let completed = if self.has_channels() { self.complete_all() } else { Ok(()) };
+        self.meet(Call::Fence, &completed, before)?;
+        self.epoch.set(after);
+        completed
+    }
+
+    /// Opens an exposure epoch for these origins.
+    pub fn post(&self, origins: &[Rank], assert: Assert) -> Result<()> {
+        let mode = self.epoch.get();
+        if matches!(mode, Mode::Fence | Mode::Broken) {
+            return Err(self.in_the_way("post", mode));
+        }
+        // Another thread may be in `wait`, holding the lock.
+        let posted = (!self.groups.is_posted()).then(|| self.groups.posted.lock()).filter(|_| !self.groups.is_posted());
+        let mut posted = posted.ok_or_else(|| Error::epoch("post", "a post has not been waited for"))?;
+        self.enlist(origins, |peer, listed| replace(&peer.signals.listed, listed))?;
+        self.peers_of(origins).for_each(|peer| peer.signals.listed.store(false, Relaxed));
+        posted.clear();
+        posted.extend_from_slice(origins);
+        self.groups.is_posted.store(true, Relaxed);
+        if assert.contains(Assert::NO_CHECK) {
+            return Ok(());
+        }
+        self.peers_of(origins).try_for_each(|peer| match &peer.local {
+            Some(local) => {
+                local.control.flags(Part::Posts).toggle(self.rank as usize);
+                Ok(())
+            }
+            None => self.signal(peer.rank, self.header.with(Purpose::Post, 0), &[]),
+        })
+    }
+
+    /// Opens an access epoch on these targets, once each has posted.
+    pub fn start(&self, targets: &[Rank], assert: Assert) -> Result<()> {
+        let before = self.claim("start", Mode::Closed)?;
+        let mut started = self.groups.started.lock();
+        let mark = |peer: &Peer, listed| {
+            let was_listed = peer.access.get() == Access::Started;
+            peer.access.set(if listed { Access::Started } else { Access::None });
+            was_listed
+        };
+        self.enlist(targets, mark).inspect_err(|_| self.epoch.set(before))?;
+        if !assert.contains(Assert::NO_CHECK)
+            && let Err(error) = self.consume(Part::Posts, "a post", targets)
+        {
+            self.peers_of(targets).for_each(|peer| _ = mark(peer, false));
+            self.epoch.set(before);
+            return Err(error);
+        }
+        started.clear();
+        started.extend_from_slice(targets);
+        self.epoch.set(Mode::Started);
+        Ok(())
+    }
+
+    /// Completes the operations of a [`Self::start`] epoch and ends it, even if they cannot be completed.
+    pub fn complete(&self) -> Result<()> {
+        let not_started = |_| self.refuse("complete", format_args!("no start is open"));
+        self.epoch.claim_from(Mode::Started).map_err(not_started)?;
+        let started = self.groups.started.lock();
+        let mut outcome = Ok(());
+        if self.network.is_some() || self.has_channels() {
+            let remote = self.peers_of(&started).filter(|peer| peer.local.is_none());
+            outcome = remote
+                .map(|peer| self.close_with(peer, flag::COMPLETE))
+                .fold(Ok(()), Result::and)
+                .and(self.complete_all());
+        }
+        for peer in self.peers_of(&started) {
+            peer.local.as_ref().inspect(|local| local.control.flags(Part::Completes).toggle(self.rank as usize));
+            peer.access.set(Access::None);
+        }
+        self.epoch.set(Mode::Closed);
+        outcome
+    }
+
+    /// Ends the exposure epoch, once each of its origins has completed or one is lost.
+    pub fn wait_exposure(&self) -> Result<()> {
+        self.end_exposure("wait", |_| Ok(true)).map(drop)
+    }
+
+    /// Ends the exposure epoch if each of its origins has completed, and says whether it did.
+    pub fn test_exposure(&self) -> Result<bool> {
+        self.end_exposure("test", |origins| {
+            let ready = || self.missing(Part::Completes, origins).next().is_none();
+            if !ready() {
+                self.tested(ready, || self.missing(Part::Completes, origins).collect())?;
+            }
+            Ok(ready())
+        })
+    }
+
+    #[inline]
+    fn end_exposure(&self, call: &'static str, now: impl FnOnce(&[Rank]) -> Result<bool>) -> Result<bool> {
+        let origins = self.groups.posted.lock();
+        if !self.groups.is_posted() {
+            return Err(self.refuse(call, format_args!("no post is open")));
+        }
+        let ended = now(&origins).and_then(|now| {
+            if now { self.consume(Part::Completes, "a complete", &origins).map(|()| true) } else { Ok(false) }
+        });
+        self.groups.is_posted.store(matches!(ended, Ok(false)), Relaxed);
+        ended
+    }
+
+    /// Checks a group and marks its peers, or leaves none marked. `mark` gives the mark that was there.
+    #[inline]
+    fn enlist(&self, group: &[Rank], mark: impl Fn(&Peer, bool) -> bool) -> Result<()> {
+        group.iter().enumerate().try_for_each(|(done, &rank)| {
+            let repeated = || Error::argument(format!("rank {rank} is in the group twice"));
+            let marked = self.peer(rank).and_then(|peer| if mark(peer, true) { Err(repeated()) } else { Ok(()) });
+            marked.inspect_err(|_| self.peers_of(&group[..done]).for_each(|peer| _ = mark(peer, false)))
+        })
+    }
+
+    /// The peers of a group that has been checked.
+    #[inline]
+    fn peers_of(&self, group: &[Rank]) -> impl Iterator<Item = &Peer> {
+        group.iter().filter_map(|&rank| self.peer(rank).ok())
+    }
+
+    #[inline]
+    fn has_toggled(&self, part: Part, peer: &Peer) -> bool {
+        self.control.flags(part).get(peer.rank as usize) != peer.consumed(part).load(Relaxed)
+    }
+
+    fn missing(&self, part: Part, group: &[Rank]) -> impl Iterator<Item = Rank> {
+        self.peers_of(group).filter(move |peer| !self.has_toggled(part, peer)).map(|peer| peer.rank)
+    }
+
+    /// Waits for a toggle from each of a group.
+    #[inline]
+    fn consume(&self, part: Part, what: &'static str, group: &[Rank]) -> Result<()> {
+        for (done, peer) in self.peers_of(group).enumerate() {
+            let wait = Wait::on(what, self.control.flags(part).bell);
+            self.wait(wait, || self.has_toggled(part, peer), || self.missing(part, &group[done..]).collect())?;
+            replace(peer.consumed(part), !peer.consumed(part).load(Relaxed));
+        }
+        Ok(())
+    }
+}
+
+/// A swap that need not be atomic, since a lock guards the flag.
+#[inline]
+fn replace(flag: &AtomicBool, value: bool) -> bool {
+    let before = flag.load(Relaxed);
+    flag.store(value, Relaxed);
+    before
+}

@@ -1,0 +1,117 @@
+//! A rank's control block: the words that other ranks of its node use to synchronise with it.
+//!
+//! It holds no pointers, and starts zeroed. Only processors of its node touch it: off-node ranks ask its agent.
+
+use std::slice;
+use std::sync::atomic::AtomicU64;
+
+use crate::protocol::Padded;
+use crate::protocol::barrier::Barrier;
+use crate::protocol::flags::Flags;
+use crate::protocol::lock::Lock;
+use crate::protocol::notify::Counter;
+use crate::protocol::regions;
+use crate::protocol::stripes::Stripes;
+
+/// The part whose size is fixed.
+#[repr(C)]
+pub(super) struct Head {
+    pub(super) lock: Padded<Lock<AtomicU64>>,
+    /// 0, or one more than the rank whose loss has made the owner give up. That may be the owner.
+    pub(super) lost: Padded<AtomicU64>,
+    pub(super) table: Padded<regions::Header<AtomicU64>>,
+    pub(super) stripes: Stripes<AtomicU64>,
+}
+
+/// The parts that follow it. Each starts with a bell, in the same cache line as its first words.
+#[derive(Clone, Copy)]
+pub(super) enum Part {
+    /// Toggled by each target that posts to the owner.
+    Posts,
+    /// Toggled by each origin that completes at the owner.
+    Completes,
+    /// Raised by each rank of the node, by seat, when it will not touch the owner's memory again.
+    Departed,
+    /// Raised by each rank of the node, by seat, before it reads the owner's region table.
+    Watchers,
+    /// The node's barrier. Only its first rank's are used.
+    Seats,
+}
+
+/// What decides the size of the parts. It is the same for all ranks of a node.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    /// The offset of each [`Part`], then that of the counters.
+    starts: [u32; 6],
+    counters: u32,
+}
+
+pub(super) const ALIGN: usize = align_of::<Head>();
+
+impl Shape {
+    pub(super) fn new(ranks: usize, node_ranks: usize, counters: u32) -> Self {
+        let (all, node) = (ranks.div_ceil(64), node_ranks.div_ceil(64));
+        let mut starts = [size_of::<Head>() as u32; 6];
+        for (part, words) in [all, all, node, node, 2 * (node_ranks + 1)].into_iter().enumerate() {
+            starts[part + 1] = starts[part] + ((1 + words) * 8).next_multiple_of(ALIGN) as u32;
+        }
+        Self { starts, counters }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.starts[5] as usize + self.counters as usize * size_of::<Padded<Counter<AtomicU64>>>()
+    }
+}
+
+/// A control block as mapped in this process.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Control {
+    base: *const u8,
+    shape: Shape,
+}
+
+// SAFETY: the block holds only atomics.
+unsafe impl Send for Control {}
+// SAFETY: as above.
+unsafe impl Sync for Control {}
+
+impl Control {
+    /// # Safety
+    /// `base` is an aligned block of this shape, and stays one for as long as the result or a copy is used.
+    pub(super) unsafe fn new(base: *const u8, shape: Shape) -> Self {
+        Self { base, shape }
+    }
+
+    /// # Safety
+    /// `T` is made of atomics, and `count` of them at `offset` are aligned and within the block.
+    #[inline(always)]
+    unsafe fn at<T>(&self, offset: u32, count: usize) -> &[T] {
+        // SAFETY: the promises of the caller and of `new`.
+        unsafe { slice::from_raw_parts(self.base.add(offset as usize).cast(), count) }
+    }
+
+    #[inline(always)]
+    pub(super) fn head(&self) -> &Head {
+        // SAFETY: the block starts with it.
+        unsafe { &self.at(0, 1)[0] }
+    }
+
+    #[inline(always)]
+    pub(super) fn flags(&self, part: Part) -> Flags<'_, AtomicU64> {
+        let (start, end) = (self.shape.starts[part as usize], self.shape.starts[part as usize + 1]);
+        // SAFETY: a part is a bell and then words, up to the next part.
+        unsafe { Flags { bell: &self.at(start, 1)[0], words: self.at(start + 8, (end - start) as usize / 8 - 1) } }
+    }
+
+    #[inline(always)]
+    pub(super) fn barrier(&self) -> Barrier<'_, AtomicU64> {
+        let Flags { bell, words } = self.flags(Part::Seats);
+        Barrier { bell, seats: words.as_chunks().0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn counters(&self) -> &[Padded<Counter<AtomicU64>>] {
+        // SAFETY: they end the block.
+        unsafe { self.at(self.shape.starts[5], self.shape.counters as usize) }
+    }
+}

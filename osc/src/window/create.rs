@@ -1,0 +1,298 @@
+//! Creating a window: survey the ranks, expose this rank's memory, reach the neighbours', and agree after each.
+//!
+//! What a step makes is a value that releases itself, so a failure unwinds on its own.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, Zeroable};
+use shm_segment::{Block, FileMapping, Handle, Heap};
+
+use super::collective::Rounds;
+use super::control::{self, Control, Shape};
+use super::directory::{Directory, Local, Mapped};
+use super::gather::{gather, gather_bytes};
+use super::memory::{Exposure, Owner, Reach};
+use super::survey::Survey;
+use super::wait::Waiting;
+use super::{Core, Flavour, Peers, Window, free};
+use crate::bootstrap::Bootstrap;
+use crate::inject::{self, Step};
+use crate::settings::{NodePath, Transport};
+use crate::transport::network::Network;
+use crate::transport::node::Neighbour;
+use crate::transport::port::Port;
+use crate::transport::wire::{Header, Purpose};
+use crate::{Error, Rank, Result};
+
+/// The memory that a rank brings to a window.
+#[derive(Debug)]
+#[allow(missing_docs, reason = "lengths are in bytes")]
+pub enum Memory {
+    /// New and zeroed.
+    Allocate { len: usize },
+    /// The same, and mapped by all. It is contiguous if any rank asks for that.
+    Shared { len: usize, contiguous: bool },
+    /// A block of the shared heap. The window drops its reference once nobody can write to it any more.
+    Block(Arc<Block>),
+    /// Any memory of the caller's.
+    Raw { base: *mut u8, len: usize },
+    /// A file, which is made if it is missing.
+    File { path: PathBuf, len: usize },
+    /// None yet.
+    Dynamic,
+    /// What should have been a block. Creation fails with this, on all ranks.
+    Unavailable(Error),
+}
+
+impl From<Result<Arc<Block>>> for Memory {
+    fn from(block: Result<Arc<Block>>) -> Self {
+        block.map_or_else(Self::Unavailable, Self::Block)
+    }
+}
+
+impl Memory {
+    pub(super) fn flavour(&self) -> Flavour {
+        match self {
+            Self::Allocate { .. } => Flavour::Allocated,
+            Self::Shared { .. } => Flavour::Shared,
+            Self::Block(_) | Self::Raw { .. } | Self::Unavailable(_) => Flavour::Created,
+            Self::File { .. } => Flavour::File,
+            Self::Dynamic => Flavour::Dynamic,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match *self {
+            Self::Allocate { len } | Self::Shared { len, .. } | Self::Raw { len, .. } | Self::File { len, .. } => len,
+            Self::Block(ref block) => block.len(),
+            Self::Dynamic | Self::Unavailable(_) => 0,
+        }
+    }
+}
+
+/// One rank's arguments.
+#[derive(Debug)]
+pub struct Spec {
+    /// What it exposes.
+    pub memory: Memory,
+    /// The bytes in one step of a displacement at this rank; 1 for a dynamic window.
+    pub unit: usize,
+    /// The least alignment of new memory.
+    pub align: usize,
+    /// Names the element type. Equal on all ranks.
+    pub element: String,
+    /// The number of notification counters. Equal on all ranks.
+    pub counters: u32,
+}
+
+/// How to reach a rank.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    heap_inode: u64,
+    /// 0 unless the window is file-backed.
+    file_inode: u64,
+    root: u64,
+    control: u64,
+    address: u64,
+    shared_start: u64,
+    shared_len: u64,
+    shared_offset: u64,
+    pid: u32,
+    heap_fd: u32,
+    file_fd: u32,
+    path: u16,
+    address_len: u16,
+}
+
+/// What a rank has made of its own.
+struct Own {
+    exposure: Exposure,
+    control: Block,
+    network: Option<Arc<Network>>,
+}
+
+const PATHS: [NodePath; 3] = [NodePath::Auto, NodePath::Copy, NodePath::Mailbox];
+
+impl Window {
+    /// Creates a window on every rank of `group`, or on none.
+    ///
+    /// # Safety
+    /// [`Memory::Raw`] stays valid until [`Window::free`] has succeeded, or else for good. Until then, any memory of
+    /// the window is touched only in ways that tolerate races, or while no operation can reach it.
+    pub unsafe fn create(group: &dyn Bootstrap, spec: Spec) -> Result<Self> {
+        free::reap();
+        let port = group.port().unwrap_or_else(|| Port::global().clone());
+        let survey = Survey::take(group, &spec)?;
+        let shape = Shape::new(survey.extents.len(), survey.node.len(), spec.counters);
+        let (rank, flavour) = (group.own_rank(), spec.memory.flavour());
+        // SAFETY: the caller's promise.
+        let (cards, own) = gather(group, unsafe { expose(&port, &survey, shape, rank, spec) })?;
+
+        let mut addresses = (Arc::default(), 0);
+        if let Some(network) = &own.network {
+            let stride = 1 + cards.iter().fold(0, |longest, card| longest.max(card.address_len.into()));
+            let mine = [&[network.link.address().len() as u8], network.link.address()].concat();
+            addresses = (network.share_addresses(&gather_bytes(group, Ok(&mine), stride)?), stride);
+        }
+
+        // Messages may come as soon as any rank has left the last exchange, so the window is served before it.
+        let window = directory(&survey, &cards, shape, rank, &own, addresses).map(|directory| {
+            let core = Arc::new(Core::new(group, &survey, directory, flavour, own, port));
+            core.port.insert(core.header.token, core.clone());
+            Window(core)
+        });
+        if let Err(error) = gather_bytes(group, window.as_ref().map(|_| &[][..]), 0) {
+            // If the exchange itself broke, some rank may think that it has a window.
+            window.inspect(|window| window.freed.store(matches!(error, Error::OnRank { .. }), Relaxed)).ok();
+            return Err(error);
+        }
+        window.inspect(|window| window.announce(survey.settings.log))
+    }
+}
+
+/// # Safety
+/// As for [`Window::create`].
+unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, spec: Spec) -> Result<(Card, Own)> {
+    let network = match survey.leaders.get(1) {
+        None => None,
+        Some(other) if survey.settings.transport == Transport::Shm => {
+            return Err(Error::fabric(format!("OSC_TRANSPORT=shm, but ranks 0 and {other} are on different nodes")));
+        }
+        Some(_) => Some(port.network()?),
+    };
+    let (heap, me) = (Heap::global()?, Neighbour::me()?);
+    inject::reach(Step::Control)?;
+    let control = heap.allocate(shape.bytes(), control::ALIGN)?;
+
+    inject::reach(Step::Memory)?;
+    let path = if spec.memory.flavour() == Flavour::Shared { NodePath::Auto } else { survey.settings.node_path };
+    let reach = Reach { port, network: network.as_deref(), neighbours: survey.node.len() > 1, path };
+    let (align, mut file) = (spec.align.max(control::ALIGN), None);
+    // SAFETY: the caller vouches for raw memory, and the rest is kept by its owner.
+    let exposure = unsafe {
+        match (spec.memory, survey.contiguous) {
+            (Memory::Shared { .. }, Some(align)) if rank == 0 => {
+                let total = survey.extents.iter().fold(0u64, |total, extent| total.saturating_add(extent.0));
+                let block = heap.allocate_unreserved(total as usize, align.max(control::ALIGN))?;
+                Exposure::new(Owner::Block(Arc::new(block)), &reach)?
+            }
+            (Memory::Shared { .. }, Some(_)) | (Memory::Dynamic, _) => Exposure::default(),
+            (Memory::Allocate { len } | Memory::Shared { len, .. }, _) => Exposure::allocate(len, align, &reach)?,
+            (Memory::Unavailable(error), _) => return Err(error),
+            (Memory::Block(block), _) => Exposure::new(Owner::Block(block), &reach)?,
+            (Memory::Raw { base, len }, _) => Exposure::new(Owner::Caller(base.expose_provenance(), len), &reach)?,
+            (Memory::File { path, len }, _) => {
+                let refused =
+                    |error: shm_segment::Error| Error::Storage { path: path.clone(), reason: error.to_string() };
+                let mapping = FileMapping::create(&path, len).map_err(refused)?;
+                file = Some(mapping.handle()?);
+                Exposure::new(Owner::File(mapping, path), &reach)?
+            }
+        }
+    };
+    let (handle, region) = (me.handle(), exposure.region);
+    let card = Card {
+        heap_inode: handle.inode,
+        file_inode: file.map_or(0, |file| file.inode),
+        root: me.root_offset(),
+        control: control.offset(),
+        address: region.start,
+        shared_start: region.shared_start.wrapping_sub(region.start),
+        shared_len: region.shared_len,
+        shared_offset: region.shared_offset,
+        pid: handle.pid,
+        heap_fd: handle.fd,
+        file_fd: file.map_or(0, |file| file.fd),
+        path: PATHS.iter().take_while(|&&other| other != path).count() as u16,
+        address_len: network.as_ref().map_or(0, |network| network.link.address().len() as u16),
+    };
+    Ok((card, Own { exposure, control, network }))
+}
+
+/// Opens and maps what this rank needs of its node's ranks, so that no first use can fail for want of it.
+fn directory(
+    survey: &Survey,
+    cards: &[Card],
+    shape: Shape,
+    me: Rank,
+    own: &Own,
+    (addresses, address_stride): (Arc<[u8]>, usize),
+) -> Result<Directory> {
+    let mut node = Vec::<Local>::with_capacity(survey.node.len());
+    let mut next_shared = cards[0].shared_offset;
+    for &rank in &survey.node {
+        let (card, len) = (&cards[rank as usize], survey.extents[rank as usize].0);
+        let process = Neighbour::open(Handle { pid: card.pid, fd: card.heap_fd, inode: card.heap_inode }, card.root)?;
+        inject::reach(Step::Mapping)?;
+        let (mut mapped, mut file) = (Mapped::NONE, None);
+        if survey.contiguous.is_some() {
+            let heap = node.first().map_or(&process, |first| &first.process).segment();
+            mapped = Mapped { start: 0, len, pointer: heap.pointer(next_shared, len as usize)? };
+            if rank == me {
+                heap.reserve(next_shared, len as usize)?;
+            }
+            next_shared += len;
+        } else if rank == me {
+            mapped = Mapped { start: 0, len, pointer: own.exposure.base() };
+        } else if card.shared_len != 0 && card.file_inode != 0 {
+            let mapping = FileMapping::open(Handle { pid: card.pid, fd: card.file_fd, inode: card.file_inode })?;
+            mapped = Mapped { start: 0, len: len.min(mapping.len() as u64), pointer: mapping.as_ptr() };
+            file = Some(Arc::new(mapping));
+        } else if card.shared_len != 0 {
+            let pointer = process.segment().pointer(card.shared_offset, card.shared_len as usize)?;
+            mapped = Mapped { start: card.shared_start, len: card.shared_len, pointer };
+        }
+        // SAFETY: its owner made the block in this shape, and keeps it until this rank has departed.
+        let control = unsafe { Control::new(process.segment().pointer(card.control, shape.bytes())?, shape) };
+        let path = PATHS[usize::from(card.path) % PATHS.len()];
+        node.push(Local { control, process, rank, mapped, address: card.address, path, _file: file });
+    }
+    let uniform = survey.extents.iter().all(|extent| *extent == survey.extents[0]);
+    let extents = if uniform { survey.extents[..1].to_vec() } else { survey.extents.clone() };
+    Ok(Directory { seat: survey.node.partition_point(|&rank| rank < me), node, extents, addresses, address_stride })
+}
+
+impl Core {
+    fn new(
+        group: &dyn Bootstrap,
+        survey: &Survey,
+        directory: Directory,
+        flavour: Flavour,
+        own: Own,
+        port: Arc<Port>,
+    ) -> Self {
+        let (rank, size) = (group.own_rank(), group.rank_count());
+        Self {
+            peers: Peers::new(size as usize, survey.settings.peer_array),
+            epoch: Default::default(),
+            rank,
+            size,
+            flavour,
+            fences: survey.fences,
+            control: directory.me().control,
+            directory,
+            waiting: Waiting::new(survey, group.idle_hook()),
+            rounds: Rounds::new(&survey.leaders, rank),
+            groups: Default::default(),
+            remote: Default::default(),
+            inbound: Default::default(),
+            regions: Default::default(),
+            header: Header {
+                token: survey.token,
+                number: 0,
+                source: rank,
+                sequence: 0,
+                purpose: Purpose::Ping,
+                flags: 0,
+            },
+            freed: false.into(),
+            exposure: Some(own.exposure),
+            control_block: Some(own.control),
+            network: own.network,
+            port,
+        }
+    }
+}

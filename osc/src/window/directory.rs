@@ -1,0 +1,81 @@
+//! What creation has learnt about the other ranks, from which peers are made.
+
+use std::sync::Arc;
+
+use shm_segment::FileMapping;
+
+use super::control::Control;
+use crate::Rank;
+use crate::settings::NodePath;
+use crate::transport::node::Neighbour;
+
+/// The part of a target's window that this process can address.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(super) struct Mapped {
+    /// Its offset in the window.
+    pub(super) start: u64,
+    pub(super) len: u64,
+    pub(super) pointer: *mut u8,
+}
+
+// SAFETY: window memory is only ever touched in ways that tolerate races.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
+
+impl Mapped {
+    pub(super) const NONE: Self = Self { start: 0, len: 0, pointer: std::ptr::null_mut() };
+
+    /// The address of `len` bytes at `offset`, if they start in this part and do not leave it.
+    #[inline(always)]
+    pub(super) fn locate(&self, offset: u64, len: usize) -> Option<*mut u8> {
+        let into = offset.wrapping_sub(self.start);
+        (into < self.len && len as u64 <= self.len - into).then(|| self.pointer.wrapping_add(into as usize))
+    }
+}
+
+/// A rank of this node, perhaps this one.
+#[derive(Clone)]
+pub(super) struct Local {
+    pub(super) control: Control,
+    pub(super) process: Arc<Neighbour>,
+    pub(super) rank: Rank,
+    pub(super) mapped: Mapped,
+    /// Where its window starts in its own address space.
+    pub(super) address: u64,
+    pub(super) path: NodePath,
+    /// Keeps `mapped` valid in a file-backed window.
+    pub(super) _file: Option<Arc<FileMapping>>,
+}
+
+pub(super) struct Directory {
+    /// The ranks of this node, in order.
+    pub(super) node: Vec<Local>,
+    /// This rank's place among them.
+    pub(super) seat: usize,
+    /// Each rank's size and displacement unit; just one pair if all are the same.
+    pub(super) extents: Vec<(u64, u64)>,
+    /// Each rank's network address, after a byte that gives its length. Empty on one node.
+    pub(super) addresses: Arc<[u8]>,
+    pub(super) address_stride: usize,
+}
+
+impl Directory {
+    pub(super) fn local(&self, rank: Rank) -> Option<&Local> {
+        self.node.binary_search_by_key(&rank, |local| local.rank).ok().map(|seat| &self.node[seat])
+    }
+
+    pub(super) fn me(&self) -> &Local {
+        &self.node[self.seat]
+    }
+
+    pub(super) fn extent(&self, rank: Rank) -> (u64, u64) {
+        *self.extents.get(rank as usize).unwrap_or(&self.extents[0])
+    }
+
+    pub(super) fn address(&self, rank: Rank) -> &[u8] {
+        let entry = &self.addresses[rank as usize * self.address_stride..];
+        &entry[1..][..entry[0].into()]
+    }
+}

@@ -1,0 +1,34 @@
+//! The exchange that makes each step of creation succeed on every rank or fail on every rank.
+
+use bytemuck::Pod;
+
+use crate::bootstrap::Bootstrap;
+use crate::{Error, Rank, Result};
+
+/// As much of an error as travels to the other ranks.
+const MESSAGE: usize = 512;
+
+/// Every rank's `len` bytes, if every rank has them. A rank that failed gets its own error, and the others that of
+/// the lowest such rank.
+pub(super) fn gather_bytes(group: &dyn Bootstrap, mine: Result<&[u8], &Error>, len: usize) -> Result<Vec<u8>> {
+    let mut record = mine.unwrap_or_default().to_vec();
+    record.resize(len, 0);
+    record.push(mine.is_err().into());
+    // SAFETY: all ranks come here from the same step of creation, with records that the engine has made.
+    let all = unsafe { group.allgather(&record) }?;
+    let Some(failed) = all.chunks(len + 1).position(|record| record[len] != 0) else {
+        return Ok(Vec::from_iter(all.chunks(len + 1).map(|record| &record[..len])).concat());
+    };
+    let mut message = mine.err().map(Error::to_bytes).unwrap_or_default();
+    message.resize(MESSAGE, 0);
+    // SAFETY: as above; all have seen the same failure.
+    let messages = unsafe { group.allgather(&message) };
+    mine.map_err(Error::clone)?;
+    Err(Error::from_bytes(failed as Rank, &messages?[failed * MESSAGE..][..MESSAGE]))
+}
+
+/// Every rank's record of a step, and what the step made here, if it succeeded on every rank.
+pub(super) fn gather<T: Pod, M>(group: &dyn Bootstrap, step: Result<(T, M)>) -> Result<(Vec<T>, M)> {
+    let all = gather_bytes(group, step.as_ref().map(|step| bytemuck::bytes_of(&step.0)), size_of::<T>())?;
+    Ok((all.chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect(), step?.1))
+}

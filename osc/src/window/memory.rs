@@ -1,0 +1,128 @@
+//! Memory that this rank has exposed, as a window or as a region, with all that lets others reach it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use shm_segment::{Block, FileMapping, Heap};
+
+use super::remap::Claim;
+use crate::inject::{self, Step};
+use crate::protocol::regions::Region;
+use crate::settings::{NodePath, Settings};
+use crate::transport::link::Registration;
+use crate::transport::network::Network;
+use crate::transport::port::Port;
+use crate::transport::wire::Key;
+use crate::{Error, Result};
+
+/// What keeps the memory valid.
+pub(super) enum Owner {
+    /// The caller does: its address and size.
+    Caller(usize, usize),
+    Block(Arc<Block>),
+    File(FileMapping, PathBuf),
+}
+
+/// Who must be able to reach the memory, and how.
+pub(super) struct Reach<'a> {
+    pub(super) port: &'a Arc<Port>,
+    pub(super) network: Option<&'a Network>,
+    pub(super) neighbours: bool,
+    pub(super) path: NodePath,
+}
+
+/// Fields drop in the order of release.
+#[derive(Default)]
+pub(super) struct Exposure {
+    pub(super) registration: Option<Registration>,
+    claim: Option<Claim>,
+    pub(super) owner: Option<Owner>,
+    /// In this process's addresses.
+    pub(super) region: Region,
+}
+
+impl Exposure {
+    /// New, zeroed memory.
+    pub(super) fn allocate(len: usize, align: usize, reach: &Reach<'_>) -> Result<Self> {
+        let (registration, block) = match reach.network.and_then(|network| network.take_spare(len, align)) {
+            Some((registration, block)) => (Some(registration), block),
+            None => (None, Arc::new(Heap::global()?.allocate(len, natural_alignment(len).max(align))?)),
+        };
+        // SAFETY: the block is new, and the exposure keeps it.
+        unsafe { Self::with(Owner::Block(block), registration, reach) }
+    }
+
+    /// # Safety
+    /// The memory is valid, and touched only in ways that tolerate races, for as long as the result exists.
+    pub(super) unsafe fn new(owner: Owner, reach: &Reach<'_>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::with(owner, None, reach) }
+    }
+
+    unsafe fn with(owner: Owner, registration: Option<Registration>, reach: &Reach<'_>) -> Result<Self> {
+        let (start, len, offset) = match &owner {
+            &Owner::Caller(start, len) => (start, len, heap_offset(start, len)?),
+            Owner::Block(block) => (block.as_ptr().expose_provenance(), block.len(), Some(block.offset())),
+            Owner::File(file, _) => (file.as_ptr().expose_provenance(), file.len(), Some(0)),
+        };
+        let region = Region { start: start as u64, len: len as u64, shared_start: start as u64, ..Region::default() };
+        let mut exposure = Self { registration, claim: None, owner: Some(owner), region };
+        if len == 0 {
+            return Ok(exposure);
+        }
+        let may_map = reach.path == NodePath::Auto;
+        let mut shared = offset.map(|offset| (start..start + len, offset));
+        if shared.is_none() && Settings::get()?.remap {
+            // SAFETY: the caller owns the memory, and has accepted the hazards of moving it.
+            let claim = exposure.claim.insert(unsafe { Claim::new(start..start + len, may_map && reach.neighbours) }?);
+            shared = claim.shared();
+        }
+        if let Some((range, shared_offset)) = shared.filter(|_| may_map) {
+            exposure.region =
+                Region { shared_start: range.start as u64, shared_len: range.len() as u64, shared_offset, ..region };
+        }
+        if reach.neighbours && exposure.region.shared_len != region.len {
+            reach.port.open_mailbox()?;
+        }
+        if let Some(network) = reach.network {
+            inject::reach(Step::Registration)?;
+            if exposure.registration.is_none() {
+                // SAFETY: the registration is dropped before the memory's owner.
+                exposure.registration = Some(unsafe { network.link.register(exposure.base(), len) }?);
+            }
+        }
+        Ok(exposure)
+    }
+
+    pub(super) fn base(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.region.start as usize)
+    }
+
+    /// How the network reaches the memory, if its first byte has the offset `start`.
+    pub(super) fn key(&self, start: u64, version: u64) -> Key {
+        let key = |found: &Registration| Key { start, len: self.region.len, key: found.key, base: found.base, version };
+        self.registration.as_ref().map(key).unwrap_or_default()
+    }
+
+    /// Cuts the network off, and gives what must be kept while a neighbour could still write.
+    pub(super) fn abandon(mut self) -> Option<Owner> {
+        // The caller has not been told when pages would move back, and might be writing to them then.
+        std::mem::forget(self.claim.take());
+        drop(self.registration.take());
+        self.owner
+    }
+}
+
+/// Copies run fastest between whole pages.
+pub fn natural_alignment(len: usize) -> usize {
+    if len >= 4096 { 4096 } else { 1 }
+}
+
+/// Where the caller's memory is in the shared heap, if it came from there.
+fn heap_offset(start: usize, len: usize) -> Result<Option<u64>> {
+    if len != 0 && (start == 0 || start.checked_add(len).is_none_or(|end| end > isize::MAX as usize)) {
+        return Err(Error::argument(format!("{len} bytes at address {start:#x} are not valid memory")));
+    }
+    let heap = Heap::global()?.segment();
+    Ok(heap.offset_of(start).filter(|&offset| heap.pointer(offset, len).is_ok()))
+}

@@ -1,0 +1,250 @@
+//! Passive-target synchronisation: locks, flushes and sync.
+//!
+//! On the node an origin takes the target's lock itself, and holds it when `lock` returns. Off the node the request
+//! rides with the first data, as MPI allows. `lock_all` takes every lock in rank order, since fair locks that are
+//! taken in any order can deadlock.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::peer::Peer;
+use super::wait::Wait;
+use super::{Assert, Core};
+use crate::protocol::epoch::{Access, Mode};
+use crate::protocol::lock::{Lock, LockKind, Ticket};
+use crate::protocol::{self};
+use crate::transport::channel::Channel;
+use crate::transport::wire::flag;
+use crate::{Error, Rank, Result};
+
+impl Core {
+    /// Opens an access epoch on one target.
+    #[inline(always)]
+    pub fn lock(&self, kind: LockKind, rank: Rank, assert: Assert) -> Result<()> {
+        let peer = self.peer(rank)?;
+        self.epoch.claim_target(&peer.access).map_err(|mode| self.cannot_lock(rank, mode))?;
+        if assert.contains(Assert::NO_CHECK) {
+            peer.access.set(Access::Unchecked);
+            return Ok(());
+        }
+        self.acquire(peer, kind).inspect_err(|_| peer.access.set(Access::None))?;
+        peer.access.set(if kind == LockKind::Shared { Access::Shared } else { Access::Exclusive });
+        Ok(())
+    }
+
+    #[cold]
+    fn cannot_lock(&self, rank: Rank, mode: Mode) -> Error {
+        match mode {
+            Mode::Locks => Error::epoch("lock", format!("the lock on rank {rank} is held")),
+            _ => self.in_the_way("lock", mode),
+        }
+    }
+
+    #[inline(always)]
+    fn acquire(&self, peer: &Peer, kind: LockKind) -> Result<()> {
+        if self.network.is_some() {
+            self.settle_lock()?;
+        }
+        let Some(local) = &peer.local else { return self.request_lock(peer, kind) };
+        let lock = &local.control.head().lock;
+        let ticket = lock.request(kind);
+        if lock.is_granted(ticket) { Ok(()) } else { self.wait_for_lock(peer.rank, lock, ticket) }
+    }
+
+    #[inline(never)]
+    fn wait_for_lock(&self, rank: Rank, lock: &Lock<AtomicU64>, ticket: Ticket) -> Result<()> {
+        // A ticket lock does not know its holders. The target watches those of other nodes.
+        let awaited = || self.directory.node.iter().map(|local| local.rank).collect();
+        let own_loss = || self.lost().filter(|_| rank == self.rank);
+        self.wait(
+            Wait::on("a lock", &lock.bell).at(rank),
+            || lock.is_granted(ticket) || own_loss().is_some(),
+            awaited,
+        )?;
+        own_loss().filter(|_| !lock.is_granted(ticket)).map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
+    }
+
+    #[inline(never)]
+    fn request_lock(&self, peer: &Peer, kind: LockKind) -> Result<()> {
+        let flags = if kind == LockKind::Shared { flag::SHARED } else { flag::EXCLUSIVE };
+        peer.lock_request.store(self.with_room(peer, |channel| channel.mark(flags))?, Relaxed);
+        self.remote.lazy_lock.store(peer.rank, Relaxed);
+        Ok(())
+    }
+
+    /// Waits for the last lock that was only requested, so that locks are taken in the program's order.
+    #[inline(never)]
+    fn settle_lock(&self) -> Result<()> {
+        let peer = self.peer(self.remote.lazy_lock.load(Relaxed))?;
+        let number = peer.lock_request.load(Relaxed);
+        peer.channel.get().filter(|_| number != 0).map_or(Ok(()), |channel| self.reach(peer, channel, number))
+    }
+
+    /// Completes the epoch's operations and ends it. It ends even if they cannot be completed.
+    #[inline(always)]
+    pub fn unlock(&self, rank: Rank) -> Result<()> {
+        let peer = self.peer(rank)?;
+        let kind = match peer.access.get() {
+            Access::Exclusive => Some(LockKind::Exclusive),
+            Access::Shared => Some(LockKind::Shared),
+            Access::Unchecked => None,
+            _ => return Err(self.not_locked("unlock", rank)),
+        };
+        if peer.channel.get().is_some() {
+            return self.unlock_with_channel(peer, kind);
+        }
+        release_local(peer, kind);
+        peer.access.set(Access::None);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn unlock_with_channel(&self, peer: &Peer, kind: Option<LockKind>) -> Result<()> {
+        let outcome = self.request_unlock(peer, kind).and_then(|()| self.flush_channel(peer, issued));
+        release_local(peer, kind);
+        peer.lock_request.store(0, Relaxed);
+        peer.access.set(Access::None);
+        outcome
+    }
+
+    fn request_unlock(&self, peer: &Peer, kind: Option<LockKind>) -> Result<()> {
+        if peer.local.is_none() && kind.is_some() { self.close_with(peer, flag::UNLOCK) } else { Ok(()) }
+    }
+
+    /// Ends the requests to a target on another node with `flags`, once the direct transfers have landed.
+    pub(super) fn close_with(&self, peer: &Peer, flags: u8) -> Result<()> {
+        let channel = self.channel(peer)?;
+        self.reach(peer, channel, channel.transferred())?;
+        self.with_room(peer, |channel| channel.close(flags)).map(drop)
+    }
+
+    /// Opens an access epoch on every rank, with shared locks.
+    pub fn lock_all(&self, assert: Assert) -> Result<()> {
+        let before = self.claim("lock_all", Mode::Closed)?;
+        let checked = if assert.contains(Assert::NO_CHECK) { 0 } else { self.size };
+        let mut held = 0;
+        let taken =
+            (0..checked).try_for_each(|rank| self.acquire(self.peer(rank)?, LockKind::Shared).map(|()| held += 1));
+        self.remote.locked_ranks.store(held, Relaxed);
+        if let Err(error) = taken.and_then(|()| self.settle_lock()) {
+            let _ = self.release_all();
+            self.epoch.set(before);
+            return Err(error);
+        }
+        self.epoch.set(Mode::LockAll);
+        Ok(())
+    }
+
+    /// Completes the operations of a [`Self::lock_all`] epoch and ends it, even if they cannot be completed.
+    pub fn unlock_all(&self) -> Result<()> {
+        let not_held = |_| self.refuse("unlock_all", format_args!("lock_all is not held"));
+        self.epoch.claim_from(Mode::LockAll).map_err(not_held)?;
+        let outcome = self.release_all();
+        self.epoch.set(Mode::Closed);
+        outcome
+    }
+
+    fn release_all(&self) -> Result<()> {
+        let held = (0..self.remote.locked_ranks.load(Relaxed)).filter_map(|rank| self.peer(rank).ok());
+        let requested =
+            held.clone().map(|peer| self.request_unlock(peer, Some(LockKind::Shared))).fold(Ok(()), Result::and);
+        let completed = self.complete_all();
+        for peer in held {
+            release_local(peer, Some(LockKind::Shared));
+            peer.lock_request.store(0, Relaxed);
+        }
+        requested.and(completed)
+    }
+
+    /// Completes this process's operations on one target, at both ends.
+    #[inline(always)]
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        let peer = self.passive_peer("flush", rank)?;
+        protocol::flush::<AtomicU64>();
+        if peer.channel.get().is_some() { self.flush_channel(peer, issued) } else { Ok(()) }
+    }
+
+    /// Completes them at this end, so that their buffers are free.
+    #[inline(always)]
+    pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        let peer = self.passive_peer("flush_local", rank)?;
+        if peer.channel.get().is_some() { self.flush_channel(peer, Channel::borrowed) } else { Ok(()) }
+    }
+
+    /// [`Self::flush`] for every target.
+    #[inline]
+    pub fn flush_all(&self) -> Result<()> {
+        self.check_passive("flush_all")?;
+        self.complete_all()
+    }
+
+    /// [`Self::flush_local`] for every target.
+    #[inline]
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.check_passive("flush_local_all")?;
+        self.release_buffers()
+    }
+
+    /// Waits until no operation is using a local buffer, in any epoch. So it is, even if this fails.
+    #[inline]
+    pub fn release_buffers(&self) -> Result<()> {
+        if self.has_channels() { self.confirm_all(Channel::borrowed) } else { Ok(()) }
+    }
+
+    /// Orders this thread's own loads and stores of the window with other ranks' operations.
+    pub fn sync(&self) {
+        protocol::flush::<AtomicU64>();
+        self.breathe();
+    }
+
+    #[inline]
+    pub(super) fn complete_all(&self) -> Result<()> {
+        protocol::flush::<AtomicU64>();
+        if self.has_channels() { self.confirm_all(issued) } else { Ok(()) }
+    }
+
+    /// Sends what has gathered, and waits up to the number that `last` picks.
+    #[inline(never)]
+    pub(super) fn flush_channel(&self, peer: &Peer, last: fn(&Channel) -> u64) -> Result<()> {
+        let Some(channel) = peer.channel.get().filter(|channel| !channel.is_idle()) else { return Ok(()) };
+        let number = last(channel);
+        channel.send_up_to(u64::MAX);
+        self.confirm(peer, channel, number)
+    }
+
+    #[inline(always)]
+    fn passive_peer(&self, call: &'static str, rank: Rank) -> Result<&Peer> {
+        let peer = self.peer(rank)?;
+        if self.epoch.is_passive(&peer.access) { Ok(peer) } else { Err(self.not_locked(call, rank)) }
+    }
+
+    #[inline]
+    fn check_passive(&self, call: &'static str) -> Result<()> {
+        match self.epoch.get() {
+            Mode::LockAll => Ok(()),
+            Mode::Locks if self.locked_rank().is_some() => Ok(()),
+            _ => Err(self.refuse(call, format_args!("no rank is locked"))),
+        }
+    }
+
+    #[cold]
+    fn not_locked(&self, call: &'static str, rank: Rank) -> Error {
+        match self.epoch.get() {
+            Mode::LockAll => self.in_the_way(call, Mode::LockAll),
+            _ => self.refuse(call, format_args!("rank {rank} is not locked")),
+        }
+    }
+}
+
+pub(super) fn issued(channel: &Channel) -> u64 {
+    channel.done.issued()
+}
+
+/// Completes the operations on mapped memory, and leaves the lock if one was taken on this node.
+#[inline(always)]
+fn release_local(peer: &Peer, kind: Option<LockKind>) {
+    match (&peer.local, kind) {
+        (Some(local), Some(kind)) => local.control.head().lock.release(kind),
+        _ => protocol::flush::<AtomicU64>(),
+    }
+}

@@ -1,0 +1,316 @@
+//! The general path of an operation: check all of it, then cut it into pieces and send each the best way.
+//!
+//! The way to an element depends only on where the element is, so accumulates to it never overtake each other.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+
+use super::access::{Pending, Side};
+use super::directory::Local;
+use super::peer::Peer;
+use super::{Core, Flavour};
+use crate::ops::copy::Strided;
+use crate::ops::layout::Layout;
+use crate::ops::runs::{Cursor, Runs, in_step};
+use crate::ops::update::{self, Action, Locks, Piece};
+use crate::protocol::pin::Pinned;
+use crate::protocol::regions::Region;
+use crate::settings::NodePath;
+use crate::{Error, Rank, Result};
+
+/// From this size, cross-process copy beats the mailbox.
+const COPY_FROM: usize = 64 << 10;
+
+/// How some bytes of a target are reached.
+pub(super) enum Way<'a> {
+    /// At this address of ours.
+    Mapped(&'a Local, *mut u8),
+    /// At this address of a neighbour's.
+    Private(&'a Local, u64),
+    Network,
+}
+
+/// A [`Way`], the number of bytes that it is good for, and what keeps them attached.
+pub(super) struct Stretch<'a> {
+    pub(super) way: Way<'a>,
+    pub(super) len: u64,
+    _pinned: Option<Pinned<'static, AtomicU64>>,
+}
+
+/// An operation under way.
+pub(super) struct Operation<'a> {
+    pub(super) peer: &'a Peer,
+    pub(super) action: &'a Action,
+    /// Whether a notification follows, which messages can carry but direct transfers cannot.
+    pub(super) notified: bool,
+    /// The last number of the channel that uses the local buffers.
+    pub(super) borrowed: u64,
+}
+
+impl Core {
+    /// # Safety
+    /// As for the calls of [`super::access`].
+    #[inline(never)]
+    pub(super) unsafe fn route_block(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        action: &Action,
+        origin: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) -> Result<Pending> {
+        let operation = Operation { peer: self.peer(rank)?, action, notified: false, borrowed: 0 };
+        // SAFETY: the caller's promise.
+        unsafe { self.run_block(operation, displacement, origin, result, len) }
+    }
+
+    /// # Safety
+    /// As for the calls of [`super::access`].
+    #[inline]
+    pub(super) unsafe fn run_block(
+        &self,
+        mut operation: Operation<'_>,
+        displacement: u64,
+        origin: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) -> Result<Pending> {
+        let peer = operation.peer;
+        self.check_epoch(peer)?;
+        let offset = self.check_range(peer, i128::from(displacement).saturating_mul(peer.unit.into()), len)?;
+        self.check_attached(peer, offset, len)?;
+        self.epoch.admit(&peer.access);
+        let piece = Piece::block(offset, len, origin, result);
+        // SAFETY: the caller's promise, and the target range has been checked.
+        let outcome = if len == 0 { Ok(()) } else { unsafe { self.deliver(&mut operation, piece) } };
+        self.conclude(operation, outcome)
+    }
+
+    /// # Safety
+    /// As for [`Core::access`], and the layouts are of one length.
+    #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
+    pub(super) unsafe fn route_layouts(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        target: &Layout,
+        action: &Action,
+        origin: Side<'_>,
+        result: Side<'_>,
+        scale: usize,
+    ) -> Result<Pending> {
+        let peer = self.peer(rank)?;
+        self.check_epoch(peer)?;
+        let (base, span) = (i128::from(displacement).saturating_mul(peer.unit.into()), target.span());
+        let reach = span.end.abs_diff(span.start).saturating_mul(scale);
+        let low = self.check_range(peer, base.saturating_add(span.start as i128 * scale as i128), reach)?;
+        // Offsets are checked as a whole, so the sums below may wrap on their way to the right value.
+        let base = base as isize;
+        if self.check_attached(peer, low, reach).is_err() {
+            // The gaps between blocks need not be attached.
+            for run in Runs::new(target, scale) {
+                let start = |index| run.start(index).wrapping_add(base) as u64;
+                (0..run.count).try_for_each(|index| self.check_attached(peer, start(index), run.len))?;
+            }
+        }
+        self.epoch.admit(&peer.access);
+
+        let mut operation = Operation { peer, action, notified: false, borrowed: 0 };
+        let mut cursors = [target, origin.1, result.1].map(|layout| Cursor::new(layout, scale));
+        let mut outcome = Ok(());
+        while outcome.is_ok()
+            && let Some([mut target, from, to]) = in_step(&mut cursors)
+        {
+            target.offset = target.offset.wrapping_add(base);
+            let origin = Strided { at: origin.0.wrapping_offset(from.offset), stride: from.stride };
+            let result = Strided { at: result.0.wrapping_offset(to.offset), stride: to.stride };
+            // SAFETY: the caller's promise, and the target's blocks have been checked.
+            outcome = unsafe { self.deliver(&mut operation, Piece { target, origin, result }) };
+        }
+        self.conclude(operation, outcome)
+    }
+
+    /// An operation that fails half way must first get its buffers back.
+    #[inline]
+    fn conclude(&self, operation: Operation<'_>, outcome: Result<()>) -> Result<Pending> {
+        let pending = Pending { rank: operation.peer.rank, number: operation.borrowed };
+        outcome.inspect_err(|_| drop(self.wait_for(pending))).map(|()| pending)
+    }
+
+    #[inline]
+    fn check_range(&self, peer: &Peer, offset: i128, len: usize) -> Result<u64> {
+        let size = if self.flavour == Flavour::Dynamic { isize::MAX as u64 } else { peer.len };
+        match u64::try_from(offset) {
+            _ if len == 0 => Ok(0),
+            Ok(offset) if offset <= size && len as u64 <= size - offset => Ok(offset),
+            _ => Err(self.not_exposed(peer, offset, len)),
+        }
+    }
+
+    #[cold]
+    pub(super) fn not_exposed(&self, peer: &Peer, offset: i128, len: usize) -> Error {
+        match self.flavour {
+            Flavour::Dynamic => Error::NotAttached { rank: peer.rank, address: offset as u64, len },
+            _ => Error::OutOfBounds { rank: peer.rank, offset, len, size: peer.len as usize },
+        }
+    }
+
+    #[inline]
+    fn check_attached(&self, peer: &Peer, offset: u64, len: usize) -> Result<()> {
+        let mut done = 0;
+        while self.flavour == Flavour::Dynamic && done < len as u64 {
+            done += self.stretch(peer, offset + done)?.ok_or_else(|| self.not_exposed(peer, offset.into(), len))?.len;
+        }
+        Ok(())
+    }
+
+    /// How the target's bytes from `offset` on are reached. In a static window, `offset` is in bounds.
+    #[inline]
+    pub(super) fn stretch<'a>(&self, peer: &'a Peer, offset: u64) -> Result<Option<Stretch<'a>>> {
+        let Some(local) = &peer.local else {
+            let end = match self.flavour {
+                Flavour::Dynamic => self.grant(peer, offset)?.map(|grant| grant.key.start + grant.key.len),
+                _ => Some(peer.len),
+            };
+            return Ok(end.map(|end| Stretch { way: Way::Network, len: end - offset, _pinned: None }));
+        };
+        let mapped = peer.mapped;
+        let (region, pinned) = match self.flavour {
+            Flavour::Dynamic => {
+                let Some((node, region, pinned)) = self.find_region(local, offset)? else { return Ok(None) };
+                peer.hint.store(std::ptr::from_ref(node).cast_mut(), Release);
+                (region, Some(pinned))
+            }
+            _ => (
+                Region { len: peer.len, shared_start: mapped.start, shared_len: mapped.len, ..Region::default() },
+                None,
+            ),
+        };
+        let into = offset.wrapping_sub(region.shared_start);
+        let (way, end) = if into < region.shared_len {
+            let pointer = match pinned {
+                Some(_) => local.process.segment().pointer(region.shared_offset + into, 0)?,
+                None => mapped.pointer.wrapping_add(into as usize),
+            };
+            (Way::Mapped(local, pointer), region.shared_start + region.shared_len)
+        } else {
+            let end = if offset < region.shared_start { region.shared_start } else { region.start + region.len };
+            (Way::Private(local, local.address + offset), end)
+        };
+        Ok(Some(Stretch { way, len: end - offset, _pinned: pinned }))
+    }
+
+    /// # Safety
+    /// The piece's local blocks are valid, and its target blocks have been checked.
+    unsafe fn deliver(&self, operation: &mut Operation<'_>, mut piece: Piece) -> Result<()> {
+        let peer = operation.peer;
+        loop {
+            let run = piece.target;
+            let (low, reach) = run.reach().ok_or_else(|| self.not_exposed(peer, run.offset as i128, run.len))?;
+            // Only a detach that races can have taken it away.
+            let stretch = self.stretch(peer, low)?.ok_or_else(|| self.not_exposed(peer, low.into(), run.len))?;
+            // SAFETY: each part of the piece is as valid as the whole.
+            unsafe {
+                if reach as u64 <= stretch.len {
+                    return self.deliver_by(operation, &piece, stretch, run.offset as u64 - low);
+                }
+                if run.count > 1 {
+                    drop(stretch);
+                    self.deliver(operation, piece.blocks(0, run.count / 2))?;
+                    piece = piece.blocks(run.count / 2, run.count - run.count / 2);
+                    continue;
+                }
+                let grain = operation.action.grain(run.len);
+                let cut = stretch.len as usize / grain * grain;
+                if cut != 0 {
+                    self.deliver_by(operation, &piece.bytes(0, cut), stretch, 0)?;
+                } else {
+                    // Only its owner can reach both halves of this element.
+                    drop(stretch);
+                    self.ask_owner(operation, &piece.bytes(0, grain))?;
+                }
+                match cut.max(grain) {
+                    done if done == run.len => return Ok(()),
+                    done => piece = piece.bytes(done, run.len - done),
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `deliver`. The piece lies in the stretch, with its first block `first` bytes in.
+    #[inline]
+    unsafe fn deliver_by(
+        &self,
+        operation: &mut Operation<'_>,
+        piece: &Piece,
+        stretch: Stretch<'_>,
+        first: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise. The stretch keeps the target attached for as long as it is used.
+        unsafe {
+            match stretch.way {
+                Way::Mapped(local, pointer) => {
+                    return self.apply(local, operation.action, piece, pointer.add(first as usize));
+                }
+                Way::Private(local, address)
+                    if local.rank != self.rank && copy_across(local, operation.action, piece, address + first) =>
+                {
+                    return Ok(());
+                }
+                Way::Private(..) => drop(stretch),
+                Way::Network if self.transfer(operation, piece)? => return Ok(()),
+                Way::Network => {}
+            }
+            self.ask_owner(operation, piece)
+        }
+    }
+
+    /// # Safety
+    /// As for `deliver`.
+    #[inline]
+    unsafe fn ask_owner(&self, operation: &mut Operation<'_>, piece: &Piece) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if operation.peer.rank == self.rank {
+                self.serve_piece(operation.action, piece)
+            } else {
+                self.send(operation, piece)
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`update::apply`]; `target` is memory of `owner`'s window.
+    #[inline]
+    pub(super) unsafe fn apply(&self, owner: &Local, action: &Action, piece: &Piece, target: *mut u8) -> Result<()> {
+        let wait = |word: &AtomicU64| self.wait_for_stripe(word);
+        let locks = Locks { stripes: &owner.control.head().stripes, holder: self.holder(), wait };
+        // SAFETY: the caller's promise.
+        unsafe { update::apply(action, piece, target, &locks) }
+    }
+}
+
+/// Moves a put or get by cross-process copy, where that is best and works.
+///
+/// # Safety
+/// The local blocks are valid, and the first target block is exposed at `address` of the neighbour.
+#[inline]
+unsafe fn copy_across(local: &Local, action: &Action, piece: &Piece, address: u64) -> bool {
+    let (run, pid) = (piece.target, local.process.handle().pid);
+    let wanted = local.path == NodePath::Copy || local.path == NodePath::Auto && run.len >= COPY_FROM;
+    wanted
+        && matches!(action, Action::Put | Action::Get)
+        && local.process.allows_copy()
+        && (0..run.count).all(|index| {
+            let remote = (address as usize).wrapping_add_signed(run.stride * index as isize);
+            // SAFETY: the caller's promise. If the system refuses half way, the mailbox does it all again.
+            unsafe {
+                match action {
+                    Action::Put => shm_segment::copy::write(pid, remote, piece.origin.block(index), run.len).is_ok(),
+                    _ => shm_segment::copy::read(pid, remote, piece.result.block(index), run.len).is_ok(),
+                }
+            }
+        })
+}

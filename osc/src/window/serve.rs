@@ -1,0 +1,250 @@
+//! The target's side of the messages: run each origin's requests in order, and answer.
+//!
+//! A handler never waits for the window's lock. It takes a ticket for the origin and parks the origin's requests
+//! until the ticket is granted. Whatever is malformed, out of order by more than flow control allows, or out of
+//! bounds is dropped or refused, and changes nothing.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use hashbrown::{HashMap, HashSet};
+
+use super::control::Part;
+use super::peer::Peer;
+use super::wait::CHECK_EVERY;
+use super::{Core, Flavour};
+use crate::ops::copy::Strided;
+use crate::ops::update::{Action, Piece};
+use crate::protocol::lock::{LockKind, Ticket};
+use crate::protocol::{self};
+use crate::transport::channel::MAX_AHEAD;
+use crate::transport::port::{Handler, Route};
+use crate::transport::wire::{self, Fault, HEADER, Header, Purpose, Record, flag};
+use crate::{Error, Rank, Result};
+
+/// How often a parked lock request is looked at: a neighbour's unlock sends no message.
+const LOCK_POLL: Duration = Duration::from_micros(100);
+
+#[derive(Default)]
+pub(super) struct Inbound {
+    origins: HashMap<Rank, Origin>,
+    /// The origins whose ticket has not been granted, and those that hold the lock.
+    queued: Vec<Rank>,
+    holders: HashSet<Rank>,
+    checked: Option<Instant>,
+    reply: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Origin {
+    next: u16,
+    parked: Vec<(Header, Vec<u8>)>,
+    lock: Option<(LockKind, Ticket)>,
+    /// To go with the next reply.
+    fault: Option<Fault>,
+}
+
+impl Inbound {
+    /// An origin whose requests have not all been run, and how many it has left.
+    pub(super) fn unserved(&self) -> Option<(Rank, usize)> {
+        self.origins.iter().map(|(&rank, origin)| (rank, origin.parked.len())).find(|left| left.1 != 0)
+    }
+
+    fn tick(&self) -> Option<Duration> {
+        if self.queued.is_empty() { (!self.holders.is_empty()).then_some(CHECK_EVERY) } else { Some(LOCK_POLL) }
+    }
+}
+
+impl Handler for Core {
+    fn receive(&self, header: Header, body: &[u8]) -> bool {
+        let plausible = |peer: &&Peer| peer.rank != self.rank && (peer.local.is_none() || self.port.has_mailbox());
+        let Some(peer) = self.peer(header.source).ok().filter(plausible) else { return false };
+        let Ok(channel) = self.channel(peer) else { return false };
+        // An answer that cannot be sent is a lost peer, which the sender's waits find out.
+        match header.purpose {
+            Purpose::Request => return self.take_request(peer, &channel.route, header, body),
+            Purpose::Reply => channel.receive(header, body),
+            Purpose::Post => self.control.flags(Part::Posts).toggle(peer.rank as usize),
+            Purpose::Barrier => self.rounds.receive(header),
+            Purpose::Ping => {
+                _ = self.signal(
+                    peer.rank,
+                    self.header.with(Purpose::Status, self.control.head().lost.load(Relaxed)),
+                    &[],
+                )
+            }
+            Purpose::Status => {
+                peer.probe.answer((1..=self.size as u64).contains(&header.number).then(|| header.number as Rank - 1))
+            }
+            Purpose::Revoke => {
+                let Some(start) = wire::take(&mut { body }) else { return false };
+                let (port, route, answer) =
+                    (self.port.clone(), channel.route.clone(), self.header.with(Purpose::Revoked, header.number));
+                channel.grants.revoke(start, header.number, move || _ = port.send(&route, bytemuck::bytes_of(&answer)));
+            }
+            Purpose::Revoked => self.regions.read().key_returned(header.number, peer.rank),
+        }
+        false
+    }
+
+    fn tick(&self) -> Option<Duration> {
+        let inbound = &mut *self.inbound.lock();
+        let lock = &self.control.head().lock;
+        let granted =
+            |inbound: &Inbound, rank| inbound.origins[&rank].lock.is_some_and(|(_, ticket)| lock.is_granted(ticket));
+        while let Some(&rank) = inbound.queued.first().filter(|&&rank| granted(inbound, rank)) {
+            inbound.queued.remove(0);
+            self.run_parked(inbound, rank);
+        }
+        // Those who wait for this lock cannot see who holds it, so the target watches the holders for them.
+        if lock.is_contended() && inbound.checked.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
+            let first_look = inbound.checked.replace(Instant::now()).is_none_or(|at| at.elapsed() > 3 * CHECK_EVERY);
+            let suspects = self.directory.node.iter().map(|local| local.rank).chain(inbound.holders.iter().copied());
+            if !first_look {
+                self.first_lost(&Vec::from_iter(suspects)).map(|rank| self.lose(rank));
+            }
+        }
+        inbound.tick()
+    }
+
+    fn outlived(&self) {
+        self.report_open_lock("the end of the program");
+    }
+}
+
+impl Core {
+    #[inline]
+    fn take_request(&self, peer: &Peer, route: &Route, header: Header, body: &[u8]) -> bool {
+        if wire::check_request(body, route.max_message() - HEADER - size_of::<Fault>()).is_none() {
+            return false;
+        }
+        let inbound = &mut *self.inbound.lock();
+        let origin = inbound.origins.entry(peer.rank).or_default();
+        let (ahead, anything_parked) = (header.sequence.wrapping_sub(origin.next), !origin.parked.is_empty());
+        if usize::from(ahead) > MAX_AHEAD || origin.parked.iter().any(|parked| parked.0.sequence == header.sequence) {
+            return false;
+        }
+        if ahead != 0 || !self.run_request(inbound, header, body) {
+            inbound.origins.entry(peer.rank).or_default().parked.push((header, body.to_vec()));
+        } else if anything_parked {
+            self.run_parked(inbound, peer.rank);
+        }
+        inbound.tick().is_some()
+    }
+
+    fn run_parked(&self, inbound: &mut Inbound, rank: Rank) {
+        loop {
+            let origin = inbound.origins.entry(rank).or_default();
+            let Some(place) = origin.parked.iter().position(|parked| parked.0.sequence == origin.next) else { return };
+            let (header, body) = origin.parked.swap_remove(place);
+            if !self.run_request(inbound, header, &body) {
+                return inbound.origins.entry(rank).or_default().parked.push((header, body));
+            }
+        }
+    }
+
+    /// Runs a well-formed request whose turn it is, unless it must wait for the lock.
+    #[inline]
+    fn run_request(&self, inbound: &mut Inbound, header: Header, mut body: &[u8]) -> bool {
+        let Inbound { origins, queued, holders, reply, .. } = inbound;
+        let (rank, lock) = (header.source, &self.control.head().lock);
+        let origin = origins.entry(rank).or_default();
+        if header.flags & (flag::SHARED | flag::EXCLUSIVE) != 0 {
+            let kind = if header.flags & flag::SHARED != 0 { LockKind::Shared } else { LockKind::Exclusive };
+            let (_, ticket) = *origin.lock.get_or_insert_with(|| (kind, lock.request(kind)));
+            if !lock.is_granted(ticket) {
+                queued.extend((!queued.contains(&rank)).then_some(rank));
+                return false;
+            }
+            holders.insert(rank);
+        }
+        origin.next = origin.next.wrapping_add(1);
+
+        reply.clear();
+        reply.resize(HEADER, 0);
+        while let Some((record, data)) = Record::decode(&mut body) {
+            if let Err(fault) = self.run_record(rank, record, data, reply) {
+                origin.fault.get_or_insert(fault);
+            }
+        }
+        // Delivered means visible to the target's other processors.
+        protocol::flush::<AtomicU64>();
+        if header.flags & flag::UNLOCK != 0
+            && holders.remove(&rank)
+            && let Some((kind, _)) = origin.lock.take()
+        {
+            lock.release(kind);
+        }
+        if header.flags & flag::QUIET == 0 {
+            let fault = origin.fault.take().inspect(|fault| reply.extend_from_slice(bytemuck::bytes_of(fault)));
+            let flags = if fault.is_some() { flag::FAULT } else { 0 };
+            let answer = Header { flags, ..self.header.with(Purpose::Reply, header.number) };
+            reply[..HEADER].copy_from_slice(bytemuck::bytes_of(&answer));
+            // An answer that cannot be sent is a lost peer, which waits find out.
+            let _ = self.peer(rank).and_then(|peer| self.port.send(&self.channel(peer)?.route, reply));
+        }
+        if header.flags & flag::COMPLETE != 0 {
+            self.control.flags(Part::Completes).toggle(rank as usize);
+        }
+        true
+    }
+
+    /// Runs a record, and appends what it fetches to the reply: zeros, if it fails.
+    #[inline]
+    fn run_record(&self, origin: Rank, record: Record, data: &[u8], reply: &mut Vec<u8>) -> Result<(), Fault> {
+        let (start, fetched) = (reply.len(), record.fetched());
+        match record {
+            Record::Access(action, target) => {
+                reply.reserve(fetched);
+                let result = Strided::packed(reply.as_mut_ptr().wrapping_add(start), target.len);
+                let piece = Piece { target, origin: Strided::packed(data.as_ptr(), target.len), result };
+                // SAFETY: decoding has checked the length of the data, and the reply has room for what is fetched.
+                if let Err(error) = unsafe { self.serve_piece(&action, &piece) } {
+                    reply.resize(start + fetched, 0);
+                    let lost = if let Error::PeerLost { rank } = error { rank as u64 + 1 } else { 0 };
+                    return Err(Fault { lost, offset: target.offset as u64, len: target.len as u64 });
+                }
+                // SAFETY: the piece has filled those bytes.
+                unsafe { reply.set_len(start + fetched) };
+            }
+            Record::Notify(counter) => {
+                self.control.counters().get(counter as usize).map_or((), |counter| counter.notify())
+            }
+            Record::Lookup(offset) => {
+                let key = match &self.exposure {
+                    Some(exposure) if self.flavour != Flavour::Dynamic => exposure.key(0, 0),
+                    _ => self.regions.read().lend_key(offset, origin),
+                };
+                reply.extend_from_slice(bytemuck::bytes_of(&key));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a piece on this rank's own memory, if all of it is exposed.
+    ///
+    /// # Safety
+    /// Its local blocks are valid, and their length is a multiple of the action's grain.
+    #[inline]
+    pub(super) unsafe fn serve_piece(&self, action: &Action, piece: &Piece) -> Result<()> {
+        let (me, run) = (self.directory.me(), piece.target);
+        let regions = (self.flavour == Flavour::Dynamic).then(|| self.regions.read());
+        let exposed = run.reach().is_some_and(|(low, reach)| match &regions {
+            None => me.mapped.locate(low, reach).is_some(),
+            Some(regions) => {
+                regions.covers(low, reach)
+                    || (0..run.count).all(|index| regions.covers(run.start(index) as u64, run.len))
+            }
+        });
+        if !exposed {
+            return Err(self.not_exposed(self.peer(self.rank)?, run.offset as i128, run.len));
+        }
+        let target = match regions {
+            None => me.mapped.pointer.wrapping_offset(run.offset),
+            Some(_) => std::ptr::with_exposed_provenance_mut(run.offset as usize),
+        };
+        // SAFETY: the caller's promise. The target is exposed, and `regions` keeps it attached.
+        unsafe { self.apply(me, action, piece, target) }
+    }
+}

@@ -1,0 +1,179 @@
+//! The first step of creation: the ranks check that they agree, and learn which of them share a node.
+
+use std::hash::{Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+
+use bytemuck::{Pod, Zeroable};
+use hashbrown::HashSet;
+
+use super::create::{Memory, Spec};
+use super::gather::gather;
+use super::{Flavour, notify};
+use crate::bootstrap::Bootstrap;
+use crate::protocol::pin::Fences;
+use crate::settings::{Settings, Transport};
+use crate::transport::node::random;
+use crate::{Error, Rank, Result};
+
+/// Changes with any record, control block or message. It also shows a different byte order.
+const VERSION: u64 = u64::from_be_bytes(*b"osc-rma1");
+
+/// What each rank says of itself.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Hello {
+    version: u64,
+    token: u64,
+    node: u64,
+    machine: u64,
+    /// The processors that it may run on, folded.
+    cpus: [u64; 4],
+    len: u64,
+    unit: u64,
+    element: u64,
+    element_name: [u8; 32],
+    counters: u32,
+    align_log2: u8,
+    flavour: u8,
+    contiguous: u8,
+    membarrier: u8,
+}
+
+/// What all ranks know after the first step.
+pub(super) struct Survey {
+    pub(super) settings: &'static Settings,
+    pub(super) token: u64,
+    /// The ranks of this node, in order.
+    pub(super) node: Vec<Rank>,
+    /// The first rank of each node, in order.
+    pub(super) leaders: Vec<Rank>,
+    /// Each rank's size and displacement unit.
+    pub(super) extents: Vec<(u64, u64)>,
+    /// For a contiguous shared window: the alignment of its start.
+    pub(super) contiguous: Option<usize>,
+    /// Whether this machine has more of the window's ranks than processors for them.
+    pub(super) crowded: bool,
+    pub(super) fences: Fences,
+}
+
+impl Survey {
+    pub(super) fn take(group: &dyn Bootstrap, spec: &Spec) -> Result<Self> {
+        let (all, settings) = gather(group, hello(group, spec))?;
+        check_agreement(&all)?;
+        let mine = all[group.own_rank() as usize];
+        let ranks = || (0..).zip(&all);
+        let mut seen = HashSet::new();
+        let leaders = Vec::from_iter(ranks().filter(|(_, hello)| seen.insert(hello.node)).map(|(rank, _)| rank));
+        if let Some(&rank) = leaders.get(1).filter(|_| spec.memory.flavour() == Flavour::Shared) {
+            return Err(Error::NotShared { rank: if mine.node == all[0].node { rank } else { 0 } });
+        }
+        let here = || all.iter().filter(|hello| hello.machine == mine.machine);
+        let cpus: u32 = (0..4).map(|word| here().fold(0, |cpus, hello| cpus | hello.cpus[word]).count_ones()).sum();
+        let align = all.iter().fold(0, |align, hello| align.max(hello.align_log2));
+        Ok(Self {
+            settings,
+            token: all[0].token,
+            node: ranks().filter(|(_, hello)| hello.node == mine.node).map(|(rank, _)| rank).collect(),
+            leaders,
+            extents: all.iter().map(|hello| (hello.len, hello.unit)).collect(),
+            contiguous: all.iter().any(|hello| hello.contiguous != 0).then_some(1 << align),
+            crowded: cpus < 256 && here().count() > cpus as usize,
+            fences: if here().all(|hello| hello.membarrier != 0) { Fences::Asymmetric } else { Fences::Symmetric },
+        })
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    // FNV-1a, since ranks may have been built by different compilers.
+    struct Fnv(u64);
+    impl Hasher for Fnv {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        }
+        fn finish(&self) -> u64 {
+            self.0
+        }
+    }
+    let mut hasher = Fnv(0xcbf2_9ce4_8422_2325);
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The running kernel; and that with what else must be equal for processes to open each other's memory.
+static PLACE: LazyLock<(u64, u64)> = LazyLock::new(|| {
+    let machine = hash(
+        std::fs::read("/proc/sys/kernel/random/boot_id")
+            .unwrap_or_else(|_| std::fs::read("/etc/hostname").unwrap_or_default()),
+    );
+    let namespace = |name| std::fs::metadata(format!("/proc/self/ns/{name}")).map_or(0, |file| file.ino());
+    (machine, hash((machine, namespace("pid"), namespace("user"), rustix::process::getuid().as_raw())))
+});
+
+fn hello(group: &dyn Bootstrap, spec: &Spec) -> Result<(Hello, &'static Settings)> {
+    let settings = Settings::get()?;
+    check(spec)?;
+    let (flavour, (machine, node)) = (spec.memory.flavour(), *PLACE);
+    let alone = group.port().is_some() || settings.transport == Transport::Fabric && flavour != Flavour::Shared;
+    let mut cpus = [0; 4];
+    match rustix::thread::sched_getaffinity(None) {
+        Ok(set) => {
+            let allowed =
+                (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).take(set.count() as usize);
+            allowed.for_each(|cpu| cpus[cpu / 64 % 4] |= 1 << (cpu % 64));
+        }
+        Err(_) => cpus = [u64::MAX; 4],
+    }
+    let mut element_name = [0; 32];
+    element_name.iter_mut().zip(spec.element.bytes()).for_each(|(to, from)| *to = from);
+    let hello = Hello {
+        version: VERSION,
+        token: if group.own_rank() == 0 { random()? } else { 0 },
+        node: match &*settings.node {
+            _ if alone => hash(group.own_rank()),
+            "" => node,
+            name => hash(name),
+        },
+        machine,
+        cpus,
+        len: spec.memory.len() as u64,
+        unit: spec.unit as u64,
+        element: hash(&spec.element),
+        element_name,
+        counters: spec.counters,
+        align_log2: spec.align.ilog2() as u8,
+        flavour: flavour as u8,
+        contiguous: matches!(spec.memory, Memory::Shared { contiguous: true, .. }).into(),
+        membarrier: (flavour == Flavour::Dynamic && shm_segment::membarrier::register()).into(),
+    };
+    Ok((hello, settings))
+}
+
+fn check(spec: &Spec) -> Result<()> {
+    if spec.memory.len() > isize::MAX as usize {
+        Err(Error::OutOfMemory { bytes: spec.memory.len(), reason: "the size overflows".into() })
+    } else if spec.unit == 0 {
+        Err(Error::argument("the element size or displacement unit is 0"))
+    } else if !spec.align.is_power_of_two() || spec.align > 1 << 30 {
+        Err(Error::argument(format!("the alignment {} is not a power of two up to 1 GiB", spec.align)))
+    } else if spec.counters > notify::MAX_COUNTERS {
+        Err(Error::argument(format!("a window has at most {} notification counters", notify::MAX_COUNTERS)))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_agreement(all: &[Hello]) -> Result<()> {
+    let same = |what, key: fn(&Hello) -> u64, show: fn(&Hello) -> String| {
+        all.iter().position(|hello| key(hello) != key(&all[0])).map_or(Ok(()), |rank| {
+            let detail = format!("rank 0 has {}, rank {rank} has {}", show(&all[0]), show(&all[rank]));
+            Err(Error::Disagreement { what, detail })
+        })
+    };
+    same("the engine's version or byte order", |hello| hello.version, |hello| format!("{:#x}", hello.version))?;
+    let flavour = |hello: &Hello| bytemuck::checked::try_cast(hello.flavour).map_or("another", Flavour::name).into();
+    same("the window's flavour", |hello| hello.flavour.into(), flavour)?;
+    let element = |hello: &Hello| String::from_utf8_lossy(&hello.element_name).trim_end_matches('\0').into();
+    same("the element type", |hello| hello.element, element)?;
+    same("the number of notification counters", |hello| hello.counters.into(), |hello| hello.counters.to_string())
+}
