@@ -40,6 +40,14 @@ impl<'a, T: Pod> View<'a, T> {
         Self { first: first.cast(), len: bytes / size_of::<T>(), memory: PhantomData }
     }
 
+    /// A view of `len` elements at `first`, such as those given to [`attach_raw`](super::DynamicWindow::attach_raw).
+    ///
+    /// # Safety
+    /// For `'a`, the elements are aligned, initialised and writable, and no reference to them is used.
+    pub unsafe fn from_raw_parts(first: *mut T, len: usize) -> Self {
+        Self { first, len, memory: PhantomData }
+    }
+
     /// Of a block that no [`Buffer`](super::Buffer) has.
     pub(super) fn of(block: &'a Block) -> Self {
         // SAFETY: the borrow keeps the block, and only buffers make references to one.
