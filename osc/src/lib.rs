@@ -26,6 +26,7 @@
 
 mod api;
 mod bootstrap;
+mod checkpoint;
 mod error;
 mod inject;
 mod ops;
@@ -35,8 +36,8 @@ mod transport;
 mod window;
 
 pub use api::{
-    Address, Attached, Buffer, Contents, Dynamic, DynamicWindow, Element, Epoch, Fence, Holds, Lock, LockAll, Options,
-    Pair, Refused, Request, Scope, Started, Storage, View, Window, wait_all,
+    Address, Attached, Buffer, Checkpoint, Contents, Dynamic, DynamicWindow, Element, Epoch, Fence, Holds, Lock,
+    LockAll, Options, Pair, Refused, Request, Scope, Started, Storage, View, Window, wait_all,
 };
 pub use bootstrap::Bootstrap;
 pub use bootstrap::local::{Ending, Job, Launcher, World, join, launch};
@@ -69,6 +70,9 @@ pub mod internal {
     pub use crate::bootstrap::{IdleHook, progress};
     pub use crate::window::{Call, Collective, Core, Memory, Peers, Pending, Side, Spec, Window, natural_alignment};
 
+    pub mod checkpoint {
+        pub use crate::checkpoint::{ElementType, Fault, Id, Manifest, Part, read};
+    }
     pub mod inject {
         pub use crate::inject::*;
     }

@@ -1,5 +1,7 @@
 //! What windows hold, and which elements have arithmetic.
 
+use std::any::{TypeId, type_name};
+
 use bytemuck::{Pod, Zeroable};
 use num_complex::Complex;
 
@@ -90,11 +92,46 @@ elements!(Complex<f32> => COMPLEX_F32, Complex<f64> => COMPLEX_F64);
 pairs!(i32, i32 => I32_I32; i64, i64 => I64_I64; f32, i32 => F32_I32; f64, i64 => F64_I64);
 pairs!(f32, f32 => F32_F32; f64, f64 => F64_F64);
 
-/// Names a type without its paths, which differ between programs, and with its size.
-pub(crate) fn describe<T>() -> String {
-    let tokens = std::any::type_name::<T>().split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-    let name = String::from_iter(tokens.filter_map(|token| token.rsplit("::").next()));
-    format!("{name} ({} bytes)", size_of::<T>())
+/// A type's name, without the paths that differ between programs.
+///
+/// Checkpoints store it, so the names of the built-in elements are spelled out here and must never change. For other
+/// types there is only the compiler's.
+pub(crate) fn name<T: 'static>() -> String {
+    let fixed = [
+        (TypeId::of::<i8>(), "i8"),
+        (TypeId::of::<u8>(), "u8"),
+        (TypeId::of::<i16>(), "i16"),
+        (TypeId::of::<u16>(), "u16"),
+        (TypeId::of::<i32>(), "i32"),
+        (TypeId::of::<u32>(), "u32"),
+        (TypeId::of::<i64>(), "i64"),
+        (TypeId::of::<u64>(), "u64"),
+        (TypeId::of::<i128>(), "i128"),
+        (TypeId::of::<u128>(), "u128"),
+        (TypeId::of::<isize>(), "isize"),
+        (TypeId::of::<usize>(), "usize"),
+        (TypeId::of::<f32>(), "f32"),
+        (TypeId::of::<f64>(), "f64"),
+        (TypeId::of::<Address>(), "Address"),
+        (TypeId::of::<Complex<f32>>(), "Complex<f32>"),
+        (TypeId::of::<Complex<f64>>(), "Complex<f64>"),
+        (TypeId::of::<Pair<i32, i32>>(), "Pair<i32, i32>"),
+        (TypeId::of::<Pair<i64, i64>>(), "Pair<i64, i64>"),
+        (TypeId::of::<Pair<f32, i32>>(), "Pair<f32, i32>"),
+        (TypeId::of::<Pair<f64, i64>>(), "Pair<f64, i64>"),
+        (TypeId::of::<Pair<f32, f32>>(), "Pair<f32, f32>"),
+        (TypeId::of::<Pair<f64, f64>>(), "Pair<f64, f64>"),
+    ];
+    if let Some((_, name)) = fixed.into_iter().find(|&(id, _)| id == TypeId::of::<T>()) {
+        return name.to_owned();
+    }
+    let tokens = type_name::<T>().split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+    String::from_iter(tokens.filter_map(|token| token.rsplit("::").next()))
+}
+
+/// A type's name and size.
+pub(crate) fn describe<T: 'static>() -> String {
+    format!("{} ({} bytes)", name::<T>(), size_of::<T>())
 }
 
 #[cfg(test)]

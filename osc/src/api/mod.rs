@@ -5,6 +5,7 @@
 //! whose block no window refers to. And an operation is done with a local buffer before the borrow ends, or owns it.
 
 mod buffer;
+mod checkpoint;
 mod dynamic;
 mod element;
 mod epoch;
@@ -18,6 +19,7 @@ mod view;
 mod window;
 
 pub use buffer::{Buffer, Storage};
+pub use checkpoint::Checkpoint;
 pub use dynamic::{Address, Attached, Dynamic, DynamicWindow};
 pub use element::{Contents, Element, Holds, Pair};
 pub use epoch::Epoch;

@@ -1,0 +1,108 @@
+//! Saving a window to a directory, and bringing it back.
+
+use std::path::{Path, PathBuf};
+
+use bytemuck::Pod;
+
+use super::{DynamicWindow, Window, element};
+use crate::checkpoint::{Directory, ElementType, Manifest, Session};
+use crate::window::Call;
+use crate::{Error, Rank, Result};
+
+impl<T: Pod, M> Window<T, M> {
+    /// Saves every rank's memory in `directory`, in place of the checkpoint that is there. Collective.
+    ///
+    /// It is called between epochs, and first completes the operations of a [`Fence`](super::Fence) that was dropped.
+    /// All ranks name one directory on a file system that they share. It is created if need be, and holds one
+    /// window's checkpoint. Notification counters are not saved. See [`Checkpoint`] for an example.
+    ///
+    /// When it returns `Ok`, the checkpoint is on the disk. After an error, a kill or a power cut, the directory
+    /// holds either the previous checkpoint or this one, whole. So the disk needs room for both.
+    pub fn checkpoint(&mut self, directory: impl AsRef<Path>) -> Result<()> {
+        self.session(Call::Checkpoint, directory.as_ref(), |session, memory| session.save(memory))
+    }
+
+    /// Fills every rank's memory from the checkpoint in `directory`. Collective, between epochs.
+    ///
+    /// The window has the element type, the number of ranks and the lengths that were saved. Its flavour and its
+    /// transport may differ. If it does not fit, or any file is missing or damaged, all ranks get an error that
+    /// names the cause, and no memory changes.
+    pub fn restore(&mut self, directory: impl AsRef<Path>) -> Result<()> {
+        self.session(Call::Restore, directory.as_ref(), |session, memory| session.restore(memory))
+    }
+
+    fn session(&mut self, call: Call, directory: &Path, body: fn(&Session<'_>, &mut [u8]) -> Result<()>) -> Result<()> {
+        let (rank, ranks, size) = (self.rank(), self.size(), size_of::<T>() as u64);
+        let element = ElementType { name: element::name::<T>(), size, big_endian: cfg!(target_endian = "big") };
+        self.exclusively(call, |memory, collective| {
+            body(&Session { collective, directory, element, rank, ranks }, bytemuck::cast_slice_mut(memory))
+        })?
+    }
+}
+
+impl DynamicWindow {
+    /// Always gives [`Error::Flavour`]: the addresses in a dynamic window would mean nothing to another job.
+    pub fn checkpoint(&mut self, _directory: impl AsRef<Path>) -> Result<()> {
+        Err(Error::Flavour { call: "checkpoint", flavour: "a dynamic" })
+    }
+
+    /// Always gives [`Error::Flavour`], as a dynamic window has no checkpoint.
+    pub fn restore(&mut self, _directory: impl AsRef<Path>) -> Result<()> {
+        Err(Error::Flavour { call: "restore", flavour: "a dynamic" })
+    }
+}
+
+/// What [`Window::checkpoint`] left in a directory. Any process can look, with no window and no other rank.
+///
+/// ```no_run
+/// use osc::{Checkpoint, Window};
+///
+/// # osc::launch(2, |world| -> osc::Result<()> {
+/// let saved = Checkpoint::find("state")?;
+/// let len = saved.as_ref().map_or(Ok(1000), |saved| saved.len_of(world.rank()))?;
+/// let mut window = Window::<f64>::allocate(world, len)?;
+/// if saved.is_some() {
+///     window.restore("state")?;
+/// }
+/// // Compute, and now and then:
+/// window.checkpoint("state")?;
+/// # Ok(window.free()?) }).unwrap();
+/// ```
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    directory: PathBuf,
+    manifest: Manifest,
+}
+
+impl Checkpoint {
+    /// The checkpoint in `directory`, or `None` if none has been completed there or there is no such directory.
+    ///
+    /// It reads only the manifest. One that is damaged or cannot be read gives [`Error::Storage`], never `None`.
+    pub fn find(directory: impl AsRef<Path>) -> Result<Option<Self>> {
+        let directory = directory.as_ref();
+        Ok(Directory::new(directory).manifest()?.map(|manifest| Self { directory: directory.into(), manifest }))
+    }
+
+    /// The number of ranks that saved it.
+    pub fn size(&self) -> Rank {
+        self.manifest.parts.len() as Rank
+    }
+
+    /// The number of elements that `rank` saved.
+    pub fn len_of(&self, rank: Rank) -> Result<usize> {
+        let part = usize::try_from(rank).ok().and_then(|rank| self.manifest.parts.get(rank));
+        let part = part.ok_or(Error::InvalidRank { rank, size: self.size() })?;
+        Ok((part.bytes / self.manifest.element.size) as usize)
+    }
+
+    /// The name of the element type, such as `f64`.
+    pub fn element(&self) -> &str {
+        &self.manifest.element.name
+    }
+
+    /// Reads every rank's file, and gives [`Error::Storage`] for the first that is missing or damaged.
+    /// [`Window::restore`] makes the same check by itself.
+    pub fn verify(&self) -> Result<()> {
+        self.manifest.parts.iter().try_for_each(|&part| Directory::new(&self.directory).verify(part).map(drop))
+    }
+}

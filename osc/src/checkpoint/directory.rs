@@ -1,0 +1,243 @@
+//! A checkpoint's files: their names, and the order of writes, syncs and removals that a crash cannot break.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, getrlimit};
+
+use super::{ElementType, Id, Manifest, Part, ROOT};
+use crate::{Error, Rank, Result};
+
+const MANIFEST: &str = "osc-manifest";
+const LOCK: &str = "osc-lock";
+const SHARED: &str = "all ranks must name the same directory, on a file system that they share";
+
+/// Where a checkpoint is, or will be.
+#[derive(Clone, Copy)]
+pub(crate) struct Directory<'a>(&'a Path);
+
+impl<'a> Directory<'a> {
+    pub fn new(path: &'a Path) -> Self {
+        Self(or_here(path))
+    }
+
+    /// The committed manifest, if there is one.
+    pub fn manifest(self) -> Result<Option<Manifest>> {
+        let path = self.0.join(MANIFEST);
+        match open(&path) {
+            // A link to nowhere is a checkpoint that has been lost, not one that was never made.
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() && !is_dangling(self.0) => Ok(None),
+            Err(error) => Err(failed(&path, "opened")(error)),
+            Ok(file) => Manifest::read(file).map(Some).map_err(|fault| storage(&path, fault)),
+        }
+    }
+
+    /// Opens a part, and reads it through to see that it is whole.
+    pub fn verify(self, part: Part) -> Result<Verified> {
+        let path = self.part(part.id, part.rank);
+        let mut file = open(&path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound => storage(&path, "is missing"),
+            _ => failed(&path, "opened")(error),
+        })?;
+        part.verify(&mut file).map_err(|fault| storage(&path, fault))?;
+        Ok(Verified { part, file, path })
+    }
+
+    /// Starts an attempt, for the root.
+    pub(super) fn begin(self) -> Result<Draft<'a>> {
+        create_durably(self.0).map_err(failed(self.0, "created"))?;
+        let lock = Lock::take(self.0)?;
+        // Attempts that were killed may hold the space that this one needs. The sync makes sure that the manifest
+        // that says which files to keep is the one that a power cut would leave.
+        if let Ok(present) = self.manifest() {
+            self.sync()?;
+            self.remove(|id| present.as_ref().is_none_or(|present| present.id != id));
+        }
+        let id = Id::random().map_err(|error| Error::system("choosing a checkpoint's id", error))?;
+        let path = self.draft(id);
+        let file = File::create_new(&path).map_err(failed(&path, "created"))?;
+        Ok(Draft { directory: self, id, file, renamed: false, _lock: lock })
+    }
+
+    /// Returns once `memory` is on the disk.
+    pub(super) fn write_part(self, id: Id, rank: Rank, memory: &[u8]) -> Result<()> {
+        match fs::metadata(self.draft(id)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(storage(self.0, format!("is not the directory that rank {ROOT} writes to: {SHARED}")));
+            }
+            found => found.map_err(failed(self.0, "opened"))?,
+        };
+        let path = self.part(id, rank as u32);
+        let write = || {
+            within_limit(Part::file_size(memory.len() as u64))?;
+            let file = File::create_new(&path)?;
+            Part::write(&file, id, rank as u32, memory)?;
+            file.sync_all()
+        };
+        write().map_err(failed(&path, "written"))
+    }
+
+    fn part(self, id: Id, rank: u32) -> PathBuf {
+        self.0.join(format!("osc-{id}.{rank}"))
+    }
+
+    fn draft(self, id: Id) -> PathBuf {
+        self.0.join(format!("osc-{id}.draft"))
+    }
+
+    fn sync(self) -> Result<()> {
+        sync_directory(self.0).map_err(failed(self.0, "synced"))
+    }
+
+    /// Removes the parts and drafts of some attempts. What it cannot remove does no harm, and is tried again later.
+    fn remove(self, unwanted: impl Fn(Id) -> bool) {
+        for entry in fs::read_dir(self.0).into_iter().flatten().flatten() {
+            if entry.file_name().to_str().and_then(owner).is_some_and(&unwanted) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
+/// The attempt that made a file of this name, if one did.
+fn owner(name: &str) -> Option<Id> {
+    let (id, suffix) = name.strip_prefix("osc-")?.split_once('.')?;
+    Id::parse(id).filter(|_| suffix == "draft" || suffix.parse::<u32>().is_ok_and(|rank| rank.to_string() == suffix))
+}
+
+/// An attempt, at the root. Its file shows the other ranks that they are in the right directory, and then becomes
+/// the manifest. Dropping it before that removes the attempt's files.
+pub(super) struct Draft<'a> {
+    directory: Directory<'a>,
+    id: Id,
+    file: File,
+    renamed: bool,
+    _lock: Lock,
+}
+
+impl Draft<'_> {
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    /// Makes the parts, which are all on the disk, the directory's checkpoint.
+    pub fn commit(&mut self, element: &ElementType, ranks: Rank) -> Result<()> {
+        let (directory, id) = (self.directory, self.id);
+        let trailer = |rank| {
+            let path = directory.part(id, rank);
+            let found =
+                open(&path).and_then(|mut file| Part::trailer(&mut file)).map_err(failed(&path, "read back"))?;
+            found.ok_or_else(|| storage(&path, format!("is not as rank {rank} wrote it: {SHARED}")))
+        };
+        let parts = (0..ranks as u32).map(trailer).collect::<Result<_>>()?;
+        let (bytes, path) = (Manifest { id, element: element.clone(), parts }.to_bytes(), directory.draft(id));
+        within_limit(bytes.len() as u64)
+            .and_then(|()| self.file.write_all(&bytes))
+            .and_then(|()| self.file.sync_all())
+            .map_err(failed(&path, "written"))?;
+        // The parts' names must be on the disk before the manifest's, and that before the old parts go.
+        directory.sync()?;
+        // A network file system can report a failure for a rename that happened, so from here on the parts stay.
+        self.renamed = true;
+        let manifest = directory.0.join(MANIFEST);
+        fs::rename(&path, &manifest).map_err(failed(&manifest, "replaced"))?;
+        directory.sync()?;
+        directory.remove(|other| other != id);
+        Ok(())
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        if !self.renamed {
+            self.directory.remove(|id| id == self.id);
+        }
+    }
+}
+
+/// Keeps two writers from removing each other's parts.
+struct Lock(File);
+
+impl Lock {
+    fn take(directory: &Path) -> Result<Self> {
+        let path = directory.join(LOCK);
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        let file = file.map_err(failed(&path, "opened"))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => Err(storage(directory, "another checkpoint is being written to it")),
+            // A file system without locks is still usable, by one job at a time.
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self(file)),
+        }
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that another thread has forked holds the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+/// A part that was whole a moment ago. It is open, so a newer checkpoint cannot take it away.
+pub(crate) struct Verified {
+    part: Part,
+    file: File,
+    path: PathBuf,
+}
+
+impl Verified {
+    pub(super) fn load(&mut self, memory: &mut [u8]) -> Result<()> {
+        self.part.load(&mut self.file, memory).map_err(|fault| {
+            storage(&self.path, format!("was whole at first but now {fault}; the window is partly overwritten"))
+        })
+    }
+}
+
+/// Opens a regular file to read. Anything else might block for ever.
+fn open(path: &Path) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
+}
+
+/// Past the limit on a file's size, the kernel would end the process with SIGXFSZ.
+fn within_limit(size: u64) -> io::Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if limit < size => {
+            Err(io::Error::other(format!("its {size} bytes exceed the limit of {limit} on a file's size (ulimit -f)")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// As `create_dir_all`, with each new name on the disk.
+fn create_durably(directory: &Path) -> io::Result<()> {
+    let missing = directory.ancestors().take_while(|path| !or_here(path).exists()).count();
+    fs::create_dir_all(directory)?;
+    directory.ancestors().skip(1).take(missing).try_for_each(|parent| sync_directory(or_here(parent)))
+}
+
+fn sync_directory(path: &Path) -> io::Result<()> {
+    match File::open(path)?.sync_all() {
+        // This file system has no such call, because its changes to directories are synchronous.
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        result => result,
+    }
+}
+
+fn is_dangling(path: &Path) -> bool {
+    path.is_symlink() && !path.exists()
+}
+
+fn or_here(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+}
+
+pub(super) fn storage(path: &Path, reason: impl ToString) -> Error {
+    Error::Storage { path: path.into(), reason: reason.to_string() }
+}
+
+fn failed(path: &Path, verb: &'static str) -> impl FnOnce(io::Error) -> Error {
+    move |error| storage(path, format!("cannot be {verb}: {error}"))
+}
