@@ -6,6 +6,7 @@
 //!
 //! A word carries a [`Vote`], which lets ranks notice that they are in different calls. Loom models: `fence`, `free`.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Atom;
@@ -37,6 +38,23 @@ impl Vote {
     }
 }
 
+/// One party's count of the arrivals that it waits for.
+#[derive(Debug)]
+pub struct Tally {
+    missing: Range<usize>,
+    generation: u8,
+    /// The votes so far, merged.
+    pub vote: Vote,
+}
+
+impl Tally {
+    /// A count that starts from `vote`, and awaits these seats.
+    #[inline]
+    pub fn new(missing: Range<usize>, generation: u8, vote: Vote) -> Self {
+        Self { missing, generation, vote }
+    }
+}
+
 /// A barrier's seats.
 #[derive(Debug)]
 pub struct Barrier<'a, A> {
@@ -47,6 +65,23 @@ pub struct Barrier<'a, A> {
 }
 
 impl<A: Atom> Barrier<'_, A> {
+    /// Arrives as one of a node's `parties`. With `other_nodes`, only the first waits for the rest. They wait for the
+    /// seat after theirs, which the first takes once it has heard from all nodes.
+    #[inline]
+    pub fn enter(&self, seat: usize, parties: usize, other_nodes: bool, generation: u8, vote: Vote) -> Tally {
+        self.arrive(seat, vote.stamp(generation));
+        Tally::new(if other_nodes && seat != 0 { parties..parties + 1 } else { 0..parties }, generation, vote)
+    }
+
+    /// Counts those who have arrived, and says whether all have.
+    #[inline]
+    pub fn count(&self, tally: &mut Tally) -> bool {
+        while let Some(theirs) = tally.missing.clone().next().and_then(|seat| self.vote(seat, tally.generation)) {
+            (tally.vote, tally.missing.start) = (tally.vote.merge(theirs), tally.missing.start + 1);
+        }
+        tally.missing.is_empty()
+    }
+
     /// Takes a seat with a [`Vote::stamp`]. It is also a full fence.
     #[inline]
     pub fn arrive(&self, seat: usize, stamp: u64) {

@@ -6,7 +6,10 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
+use smallvec::SmallVec;
+
 use super::Atom;
+use super::flags::Flags;
 
 /// Which side pays for the fence. All ranks of a window agree on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +43,7 @@ impl<A: Atom> Slot<A> {
         Pinned(&self.0)
     }
 
-    /// Whether the thread may be inside the region. Meaningful after [`Fences::before_scan`].
+    /// Whether the thread may be inside the region. Meaningful after [`Fences::watchers`].
     pub fn holds(&self, tag: u64) -> bool {
         // Acquires the end of the thread's last access.
         self.0.load(Acquire) == tag
@@ -54,13 +57,18 @@ impl<A: Atom> Drop for Pinned<'_, A> {
     }
 }
 
+/// Tells an owner that the rank at `seat` will pin its regions. It comes before that rank's first look at one.
+pub fn watch<A: Atom>(watchers: &Flags<'_, A>, seat: usize) {
+    watchers.raise(seat);
+    // A detach that misses the flag has already killed its region, as seen from here.
+    A::fence(SeqCst);
+}
+
 impl Fences {
-    /// Orders a region's death before the look at the slots. Says whether the system allowed it.
-    pub fn before_scan<A: Atom>(self) -> bool {
-        if self == Self::Asymmetric {
-            return A::heavy_fence();
-        }
+    /// After a region's death: which of the `seats` have slots to wait for. `None` if the system refused its fence.
+    pub fn watchers<A: Atom>(self, watchers: &Flags<'_, A>, seats: usize) -> Option<SmallVec<[usize; 4]>> {
         A::fence(SeqCst);
-        true
+        let found = SmallVec::from_iter((0..seats).filter(|&seat| watchers.get(seat)));
+        (found.is_empty() || self == Self::Symmetric || A::heavy_fence()).then_some(found)
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! The owner alone writes, one change at a time, while `sequence` is odd. A reader walks the tree and keeps its
 //! answer only if `sequence` was even and did not move. Nodes never move and are recycled only as nodes, so a walk
-//! that races sees nonsense at worst, and a reader may remember a node: [`Node::region`] says what it holds now.
+//! that races sees nonsense at worst, and a reader may remember a node: [`Node::enter`] says what it holds now.
 //! A node is reused only after [`super::pin`] has shown that nobody is reading it. Loom models: `regions`.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Atom;
+use super::pin::{Fences, Pinned, Slot};
 
 /// No AVL tree that fits in memory is deeper.
 const MAX_DEPTH: usize = 96;
@@ -48,15 +49,21 @@ impl<A: Atom> Node<A> {
         self.tag.store(tag, Relaxed);
     }
 
-    /// What to pin before [`Self::region`].
+    /// What readers pin.
     #[inline(always)]
     pub fn tag(&self) -> u64 {
         self.tag.load(Relaxed)
     }
 
-    /// The node's region, if it has one. The node must be pinned.
+    /// The node's region, if it has one, which stays attached for as long as the pin is kept.
     #[inline(always)]
-    pub fn region(&self) -> Option<Region> {
+    pub fn enter<'s>(&self, slot: &'s Slot<A>, fences: Fences) -> Option<(Region, Pinned<'s, A>)> {
+        let pinned = slot.pin(self.tag(), fences);
+        Some((self.region()?, pinned))
+    }
+
+    #[inline(always)]
+    fn region(&self) -> Option<Region> {
         // Acquires `insert`'s store, and with it the fields below and the region's contents.
         let len = self.len.load(Acquire);
         (len != 0).then(|| Region {

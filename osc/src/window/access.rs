@@ -62,8 +62,7 @@ impl Core {
                 None => {
                     // SAFETY: a table entry lasts as long as its window.
                     let node = unsafe { peer.hint.load(Acquire).as_ref() }?;
-                    let pinned = pins::current()?.pin(node.tag(), self.fences);
-                    let region = node.region()?;
+                    let (region, pinned) = node.enter(pins::current()?, self.fences)?;
                     let into = offset.wrapping_sub(region.shared_start);
                     if into >= region.shared_len || len as u64 > region.shared_len - into {
                         return None;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::Core;
 use super::wait::Wait;
-use crate::protocol::barrier::{Barrier, Vote, dissemination};
+use crate::protocol::barrier::{Barrier, Tally, Vote, dissemination};
 use crate::protocol::bell::Bell;
 use crate::protocol::epoch::Mode;
 use crate::transport::wire::{Header, Purpose};
@@ -85,21 +85,14 @@ impl Core {
         self.rounds.generation.store(generation, Relaxed);
         let (node, mine) = (&self.directory.node, Vote { calls: 1 << call as u8, value });
         let flat = node[0].control.barrier();
-        flat.arrive(self.directory.seat, mine.stamp(generation));
-
-        // The seat after the node's ranks is where its first rank releases the others.
+        let mut tally = flat.enter(self.directory.seat, node.len(), self.network.is_some(), generation, mine);
+        let all_here = || flat.count(&mut tally);
         let released = self.network.is_some() && self.directory.seat != 0;
-        let (mut seats, mut vote) = (if released { node.len()..node.len() + 1 } else { 0..node.len() }, mine);
-        let all_here = || {
-            while let Some(theirs) = seats.clone().next().and_then(|seat| flat.vote(seat, generation)) {
-                (vote, seats.start) = (vote.merge(theirs), seats.start + 1);
-            }
-            seats.is_empty()
-        };
         let missing = |&seat: &usize| released && seat == 0 || flat.vote(seat, generation).is_none();
         self.wait(Wait::on(call.name(), flat.bell), all_here, || {
             (0..node.len()).filter(missing).map(|seat| node[seat].rank).collect()
         })?;
+        let mut vote = tally.vote;
         if !self.rounds.partners.is_empty() {
             vote = self.disseminate(call, generation, vote)?;
             flat.arrive(node.len(), vote.stamp(generation));
@@ -113,8 +106,9 @@ impl Core {
             let header =
                 Header { sequence: round as u16, ..self.header.with(Purpose::Barrier, vote.stamp(generation)) };
             self.signal(to, header, &[]).map_err(|_| self.lose(to))?;
-            self.wait(Wait::on(call.name(), rounds.bell), || rounds.vote(round, generation).is_some(), || vec![from])?;
-            vote = vote.merge(rounds.vote(round, generation).unwrap_or_default());
+            let mut tally = Tally::new(round..round + 1, generation, vote);
+            self.wait(Wait::on(call.name(), rounds.bell), || rounds.count(&mut tally), || vec![from])?;
+            vote = tally.vote;
         }
         Ok(vote)
     }

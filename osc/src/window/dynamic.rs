@@ -20,7 +20,6 @@ use super::{Core, Flavour};
 use crate::inject::{self, Step};
 use crate::protocol::pin::Pinned;
 use crate::protocol::regions::{Node, Region, Table};
-use crate::protocol::{self};
 use crate::transport::pins;
 use crate::transport::wire::{Key, Purpose};
 use crate::{Error, Rank, Result};
@@ -182,16 +181,10 @@ impl Core {
     }
 
     fn wait_for_pins(&self, node: &Block) -> Result<()> {
-        protocol::flush::<AtomicU64>();
-        let flags = self.control.flags(Part::Watchers);
-        let watchers = SmallVec::<[&Local; 4]>::from_iter(
-            (0..).zip(&self.directory.node).filter(|(seat, _)| flags.get(*seat)).map(|entry| entry.1),
-        );
-        if !watchers.is_empty() && !self.fences.before_scan::<AtomicU64>() {
-            return Err(Error::system("detach", "the system has stopped allowing membarrier"));
-        }
+        let watchers = self.fences.watchers(&self.control.flags(Part::Watchers), self.directory.node.len());
+        let watchers = watchers.ok_or_else(|| Error::system("detach", "the system has stopped allowing membarrier"))?;
         let tag = node_at(self.directory.me().process.segment(), node.offset())?.tag();
-        for watcher in watchers {
+        for watcher in watchers.into_iter().map(|seat| &self.directory.node[seat]) {
             for slot in pins::of(&watcher.process)? {
                 self.wait(
                     Wait::polling("an access to a detached region to end"),
@@ -237,8 +230,9 @@ impl Core {
             };
             self.wait(Wait::quiet("an attach or detach to end"), stable, || vec![local.rank])?;
             let Ok(Some(node)) = found else { return unmapped.take().map_or(Ok(None), Err) };
-            let pinned = slot.pin(node.tag(), self.fences);
-            if let Some(region) = node.region().filter(|region| address.wrapping_sub(region.start) < region.len) {
+            if let Some((region, pinned)) = node.enter(slot, self.fences)
+                && address.wrapping_sub(region.start) < region.len
+            {
                 return Ok(Some((node, region, pinned)));
             }
         }

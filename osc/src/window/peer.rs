@@ -7,8 +7,8 @@ use super::control::Part;
 use super::directory::{Local, Mapped};
 use super::{Core, Flavour, active, wait};
 use crate::protocol::epoch::Target;
+use crate::protocol::pin;
 use crate::protocol::regions::Node;
-use crate::protocol::{self};
 use crate::transport::channel::Channel;
 use crate::{Error, Rank, Result};
 
@@ -46,9 +46,7 @@ impl Core {
         self.peers.get_or_make(rank, || {
             let local = self.directory.local(rank).cloned();
             if let Some(local) = local.as_ref().filter(|_| self.flavour == Flavour::Dynamic) {
-                // A detach that does not see this flag has already killed its region, as seen from here.
-                local.control.flags(Part::Watchers).raise(self.directory.seat);
-                protocol::flush::<AtomicU64>();
+                pin::watch(&local.control.flags(Part::Watchers), self.directory.seat);
             }
             let (len, unit) = self.directory.extent(rank);
             let mapped = local.as_ref().map_or(Mapped::NONE, |local| local.mapped);
