@@ -1,0 +1,36 @@
+//! Put, flush, get on mapped memory, where a put or get is a relaxed access.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom_tests::{Data, Word, model, threads};
+use osc::internal::protocol::{Atom, flush};
+
+#[test]
+fn of_two_ranks_that_put_flush_and_get_one_sees_the_other() {
+    model(4, || {
+        let (_, seen) = threads(2, <([Word; 2], Cell<u64>)>::default(), |(windows, seen), rank| {
+            windows[rank].store(1, Relaxed);
+            flush::<Word>();
+            let got = windows[1 - rank].load(Relaxed);
+            seen.set(seen.get() + got);
+        });
+        assert_ne!(seen.get(), 0);
+    });
+}
+
+#[test]
+fn a_flag_that_is_put_after_a_flush_follows_the_data() {
+    model(4, || {
+        threads(2, (Data::new(0), Word::default()), |(data, flag), rank| {
+            if rank == 1 {
+                data.set(7);
+                flush::<Word>();
+                flag.store(1, Relaxed);
+            } else if flag.load(Relaxed) == 1 {
+                flush::<Word>();
+                assert_eq!(data.get(), 7);
+            }
+        });
+    });
+}

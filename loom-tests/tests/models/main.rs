@@ -1,0 +1,15 @@
+//! The models, in modules under the names that the protocols' headers cite, and the check that they can fail.
+
+mod completion;
+mod epoch;
+mod fence;
+mod flush;
+mod free;
+mod lock;
+mod mailbox;
+mod notify;
+mod peers;
+mod pscw;
+mod regions;
+mod stripes;
+mod weakening;
