@@ -192,8 +192,8 @@ impl<T: Contents> Epoch<'_, T> {
         self.run::<E>(Action::Fetch(Reduction::new(E::KIND, op)?), sides, rank, offset, target)
     }
 
-    /// `sides` are the origin and the result, from slices that the caller has borrowed.
-    fn run<E>(
+    /// `sides` are the origin and the result, from slices or views that the caller has borrowed.
+    pub(super) fn run<E>(
         &self,
         action: Action,
         sides: [Option<Side<'_>>; 2],

@@ -6,6 +6,7 @@
 
 mod buffer;
 mod checkpoint;
+mod direct;
 mod dynamic;
 mod element;
 mod epoch;

@@ -1,6 +1,7 @@
 //! Direct access to memory that others may be writing.
 
 use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
 
 use bytemuck::Pod;
 use shm_segment::Block;
@@ -67,6 +68,33 @@ impl<'a, T: Pod> View<'a, T> {
     /// The first element. It may be null if there are none.
     pub fn as_ptr(&self) -> *mut T {
         self.first
+    }
+
+    pub(super) fn elements(&self) -> *mut [T] {
+        std::ptr::slice_from_raw_parts_mut(self.first, self.len)
+    }
+
+    /// The part in `range`.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => Some(start),
+            Bound::Excluded(&before) => before.checked_add(1),
+            Bound::Unbounded => Some(0),
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.checked_add(1),
+            Bound::Excluded(&end) => Some(end),
+            Bound::Unbounded => Some(self.len),
+        };
+        match start.zip(end) {
+            Some((start, end)) if start <= end && end <= self.len => {
+                Ok(Self { first: self.first.wrapping_add(start), len: end - start, memory: PhantomData })
+            }
+            _ => {
+                let (start, end) = (start.unwrap_or(usize::MAX), end.unwrap_or(usize::MAX));
+                Err(Error::argument(format!("the range {start}..{end} is not within a view of {}", self.len)))
+            }
+        }
     }
 
     /// One element.

@@ -1,0 +1,69 @@
+//! Operations whose local side is window memory, so that a halo needs no packing.
+
+use bytemuck::Pod;
+
+use super::epoch::side;
+use super::{Contents, Element, Epoch, Holds, View};
+use crate::ops::reduce::Reduction;
+use crate::ops::update::Action;
+use crate::{Layout, Op, Rank, Result};
+
+impl<T: Contents> Epoch<'_, T> {
+    /// [`Self::put_with`] straight from a [`View`], of this window or another.
+    ///
+    /// As in MPI, the values are unspecified if the elements that it reads are written meanwhile, even by itself.
+    ///
+    /// ```no_run
+    /// use osc::{Layout, Window};
+    ///
+    /// # osc::launch(2, |world| -> osc::Result<()> {
+    /// let tile = Window::<f64>::allocate(world, 10 * 10)?;
+    /// let column = |x| Layout::subarray(&[10, 10], &[10, 1], &[0, x]);
+    /// let epoch = tile.fence()?;
+    /// epoch.put_from((tile.local(), &column(8)?), (tile.rank() + 1) % tile.size(), 0, &column(0)?)?;
+    /// epoch.close()?;
+    /// # Ok(tile.free()?) }).unwrap();
+    /// ```
+    pub fn put_from<E: Pod>(
+        &self,
+        origin: (View<'_, E>, &Layout),
+        rank: Rank,
+        offset: T::Offset,
+        target: &Layout,
+    ) -> Result<()>
+    where
+        T: Holds<E>,
+    {
+        self.run::<E>(Action::Put, [Some(side(origin.0.elements(), origin.1)?), None], rank, offset, target)
+    }
+
+    /// [`Self::get_with`] straight into a [`View`], as [`Self::put_from`].
+    pub fn get_into<E: Pod>(
+        &self,
+        result: (View<'_, E>, &Layout),
+        rank: Rank,
+        offset: T::Offset,
+        target: &Layout,
+    ) -> Result<()>
+    where
+        T: Holds<E>,
+    {
+        self.run::<E>(Action::Get, [None, Some(side(result.0.elements(), result.1)?)], rank, offset, target)
+    }
+
+    /// [`Self::accumulate_with`] straight from a [`View`], as [`Self::put_from`].
+    pub fn accumulate_from<E: Element>(
+        &self,
+        origin: (View<'_, E>, &Layout),
+        rank: Rank,
+        offset: T::Offset,
+        target: &Layout,
+        op: Op,
+    ) -> Result<()>
+    where
+        T: Holds<E>,
+    {
+        let action = Action::Accumulate(Reduction::new(E::KIND, op)?);
+        self.run::<E>(action, [Some(side(origin.0.elements(), origin.1)?), None], rank, offset, target)
+    }
+}
