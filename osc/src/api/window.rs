@@ -116,9 +116,11 @@ impl<T: Pod, M> Window<T, M> {
     /// A rank's memory, or with `None` that of the lowest rank that has any: `MPI_Win_shared_query`.
     ///
     /// It works wherever the path to the rank is [`Path::Mapped`], and else gives [`crate::Error::NotShared`].
+    /// Once a collective call has lost a rank, it gives only this rank's own.
     pub fn shared_query(&self, rank: impl Into<Option<Rank>>) -> Result<View<'_, T>> {
         let (first, bytes, _) = self.raw.shared_query(rank.into())?;
-        // SAFETY: as in `local`: its owner cannot be inside `with_local` unless this rank is too.
+        // SAFETY: as in `local`: its owner cannot be inside `with_local` unless this rank is too, or has
+        // failed there and is refused.
         Ok(unsafe { View::new((first, bytes)) })
     }
 

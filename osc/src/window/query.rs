@@ -8,6 +8,7 @@ use super::Core;
 use super::memory::Owner;
 use super::peer::Peer;
 use super::route::Way;
+use crate::protocol::epoch::Mode;
 use crate::settings::NodePath;
 use crate::{Error, Rank, Result};
 
@@ -97,6 +98,10 @@ impl Core {
         }
         let rank = rank.or_else(|| (0..self.size).find(|&rank| self.directory.extent(rank).0 != 0)).unwrap_or(0);
         let (len, unit) = self.extent(rank)?;
+        // The owner may have passed a barrier that this rank gave up in, and be using its memory alone or freeing it.
+        if rank != self.rank && self.epoch.get() == Mode::Broken {
+            return Err(self.refuse("shared_query", format_args!("the window has been freed")));
+        }
         let local = self.directory.local(rank).filter(|local| local.mapped.len == len as u64);
         Ok((local.ok_or(Error::NotShared { rank })?.mapped.pointer, len, unit))
     }
