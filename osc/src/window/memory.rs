@@ -68,6 +68,8 @@ impl Exposure {
         let region = Region { start: start as u64, len: len as u64, shared_start: start as u64, ..Region::default() };
         let mut exposure = Self { registration, claim: None, owner: Some(owner), region };
         if len == 0 {
+            // The parts of a contiguous window are placed from here, even if all are empty.
+            exposure.region.shared_offset = offset.unwrap_or(0);
             return Ok(exposure);
         }
         let may_map = reach.path == NodePath::Auto;

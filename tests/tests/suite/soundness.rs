@@ -21,3 +21,13 @@ fn a_rank_that_fails_in_with_local_gets_no_view_of_a_neighbours_slice() {
         }
     });
 }
+
+#[test]
+fn a_contiguous_window_may_be_empty_on_every_rank() {
+    Ranks::new(2).run(|world| {
+        let mut window = Window::<u64>::allocate_shared(world, 0)?;
+        assert!(window.shared_query(None)?.is_empty());
+        assert_eq!(window.with_local(|elements| elements.len())?, 0);
+        Ok(window.free()?)
+    });
+}
