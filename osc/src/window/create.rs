@@ -12,7 +12,7 @@ use shm_segment::{Block, FileMapping, Handle, Heap};
 use super::collective::Rounds;
 use super::control::{self, Control, Shape};
 use super::directory::{Directory, Local, Mapped};
-use super::gather::{gather, gather_bytes};
+use super::gather::{Stamped, gather, gather_bytes};
 use super::memory::{Exposure, Owner, Reach};
 use super::survey::Survey;
 use super::wait::Waiting;
@@ -126,6 +126,7 @@ impl Window {
         free::reap();
         let port = group.port().unwrap_or_else(|| Port::global().clone());
         let survey = Survey::take(group, &spec)?;
+        let group = &Stamped(group, survey.token);
         let shape = Shape::new(survey.extents.len(), survey.node.len(), spec.counters);
         let (rank, flavour) = (group.own_rank(), spec.memory.flavour());
         // SAFETY: the caller's promise.

@@ -1,12 +1,53 @@
 //! The exchange that makes each step of creation succeed on every rank or fail on every rank.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 
-use crate::bootstrap::Bootstrap;
+use crate::bootstrap::{Bootstrap, IdleHook};
+use crate::transport::port::Port;
 use crate::{Error, Rank, Result};
 
 /// As much of an error as travels to the other ranks.
 const MESSAGE: usize = 512;
+
+/// A group whose records each carry the token of the window that is being made.
+///
+/// MPI pairs the exchanges of one communicator in the order of their calls. If two threads make windows on it at
+/// once, or a rank is in a gather of its own, the sizes of one window could otherwise meet the addresses of another.
+pub(super) struct Stamped<'a>(pub(super) &'a dyn Bootstrap, pub(super) u64);
+
+// SAFETY: it gives the inner group's bytes, less the stamps that it has added.
+unsafe impl Bootstrap for Stamped<'_> {
+    fn own_rank(&self) -> Rank {
+        self.0.own_rank()
+    }
+
+    fn rank_count(&self) -> Rank {
+        self.0.rank_count()
+    }
+
+    unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+        let stamp = self.1.to_ne_bytes();
+        // SAFETY: the caller's promise.
+        let all = unsafe { self.0.allgather(&[mine, &stamp].concat()) }?;
+        let records = (0..).zip(all.chunks(mine.len() + stamp.len())).map(|(rank, record)| {
+            let detail = || format!("rank {rank} is in another call on the communicator");
+            record
+                .strip_suffix(&stamp)
+                .ok_or_else(|| Error::Disagreement { what: "the window to make", detail: detail() })
+        });
+        Ok(records.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn idle_hook(&self) -> Option<IdleHook> {
+        self.0.idle_hook()
+    }
+
+    fn port(&self) -> Option<Arc<Port>> {
+        self.0.port()
+    }
+}
 
 /// Every rank's `len` bytes, if every rank has them. A rank that failed gets its own error, and the others that of
 /// the lowest such rank.
