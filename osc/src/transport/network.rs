@@ -2,7 +2,7 @@
 //! reference goes.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Once, Weak};
 use std::thread::JoinHandle;
 
@@ -79,14 +79,14 @@ impl Network {
 
     /// Gives up the endpoint, for all windows: the only way to take a buffer back from a transfer that is stuck.
     pub fn abort(&self) {
-        self.aborted.store(true, Relaxed);
         self.link.abort();
+        self.aborted.store(true, Release);
         self.stop_agent();
     }
 
-    /// Whether [`Self::abort`] has been called.
+    /// Whether [`Self::abort`] has taken every buffer back, so that any thread may reuse its own.
     pub fn is_aborted(&self) -> bool {
-        self.aborted.load(Relaxed)
+        self.aborted.load(Acquire)
     }
 
     fn stop_agent(&self) {
@@ -105,5 +105,71 @@ impl Network {
 impl Drop for Network {
     fn drop(&mut self) {
         self.stop_agent();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::OnceLock;
+    use std::time::Duration;
+
+    use super::super::link::{Done, Endpoint, Transfer};
+    use super::*;
+
+    /// Carries nothing, and notes what its network says while it is being aborted.
+    #[derive(Default)]
+    struct Witness {
+        network: OnceLock<Weak<Network>>,
+        said_aborted: OnceLock<bool>,
+    }
+
+    // SAFETY: it touches no memory.
+    unsafe impl Link for Witness {
+        fn name(&self) -> &str {
+            "witness"
+        }
+        fn address(&self) -> &[u8] {
+            &[]
+        }
+        fn resolve(&self, _: &[u8]) -> Result<Endpoint> {
+            unreachable!()
+        }
+        fn max_message(&self) -> usize {
+            4096
+        }
+        fn max_transfer(&self) -> usize {
+            4096
+        }
+        fn send(&self, _: Endpoint, _: &[u8]) -> Result<bool> {
+            unreachable!()
+        }
+        unsafe fn register(&self, _: *mut u8, _: usize) -> Result<Registration> {
+            unreachable!()
+        }
+        unsafe fn transfer(&self, _: Transfer, _: Done) -> Result<Option<Done>> {
+            unreachable!()
+        }
+        fn poll(&self, _: &mut dyn FnMut(&[u8])) -> bool {
+            false
+        }
+        fn is_drained(&self) -> bool {
+            true
+        }
+        fn wait(&self, _: Duration) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        fn wake(&self) {}
+        fn abort(&self) {
+            self.said_aborted.get_or_init(|| self.network.wait().upgrade().unwrap().is_aborted());
+        }
+    }
+
+    #[test]
+    fn it_is_not_aborted_until_the_link_has_let_go_of_the_buffers() {
+        let link = Arc::<Witness>::default();
+        let network = Arc::new(Network::start(Arc::default(), link.clone()).unwrap());
+        link.network.set(Arc::downgrade(&network)).unwrap();
+        network.abort();
+        assert_eq!((link.said_aborted.get(), network.is_aborted()), (Some(&false), true));
     }
 }
