@@ -303,6 +303,8 @@ unsafe fn copy_across(local: &Local, action: &Action, piece: &Piece, address: u6
     wanted
         && matches!(action, Action::Put | Action::Get)
         && local.process.allows_copy()
+        // A dead neighbour's pid may be another process's by now.
+        && local.process.is_alive()
         && (0..run.count).all(|index| {
             let remote = (address as usize).wrapping_add_signed(run.stride * index as isize);
             // SAFETY: the caller's promise. If the system refuses half way, the mailbox does it all again.
