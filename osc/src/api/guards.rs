@@ -46,6 +46,8 @@ impl<T: Contents, M> Window<T, M> {
     }
 
     /// Lets these origins [`Self::start`] on this rank, until [`Self::wait`] or [`Self::test`]: `MPI_Win_post`.
+    ///
+    /// They are a set, like an MPI group. On a small periodic grid two neighbours can be one rank: name it once.
     #[inline]
     pub fn post(&self, origins: &[Rank]) -> Result<()> {
         self.post_with(origins, Assert::empty())
