@@ -16,9 +16,12 @@ impl Window {
         self.epoch.claim_target(&self.targets[rank]).map(|()| self.targets[rank].set(Access::Shared)).is_ok()
     }
 
+    fn any_locked(&self) -> bool {
+        self.targets.iter().any(|target| target.get() != Access::None)
+    }
+
     fn lock_all(&self) -> bool {
-        let any_locked = || self.targets.iter().any(|target| target.get() != Access::None);
-        self.epoch.claim(Mode::Closed, any_locked).map(|_| self.epoch.set(Mode::LockAll)).is_ok()
+        self.epoch.claim(Mode::Closed, || self.any_locked()).map(|_| self.epoch.set(Mode::LockAll)).is_ok()
     }
 }
 
@@ -67,4 +70,19 @@ fn after_a_fence_either_an_operation_or_a_lock_decides_the_epoch() {
     let operate = |window: &Window| window.epoch.admit(&window.targets[1]);
     race(&[Mode::Fenced], [operate, |window| window.lock(0)], |_, [first, second]| assert_ne!(first, second));
     race(&[Mode::Fenced], [operate; 2], |_, won| assert_eq!(won, [true; 2]));
+}
+
+#[test]
+fn a_whole_start_epoch_does_not_erase_a_slow_locks_claim() {
+    let start_complete_lock = |window: &Window| {
+        if let Ok(before) = window.epoch.claim(Mode::Closed, || window.any_locked()) {
+            let started = window.targets[0].start();
+            if started {
+                window.targets[0].set(Access::None);
+            }
+            window.epoch.set(if started { Mode::Closed } else { before });
+        }
+        window.lock(0)
+    };
+    race(&IDLE, [|window| window.lock(0), start_complete_lock], |_, won| assert_ne!(won, [true; 2]));
 }

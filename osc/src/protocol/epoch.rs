@@ -63,6 +63,12 @@ impl<A: Atom> Target<A> {
         bytemuck::checked::try_cast(self.0.load(Relaxed)).unwrap_or(Access::None)
     }
 
+    /// Puts it in the group of a start that has claimed the window, unless it is there or a lock has claimed it.
+    #[inline]
+    pub fn start(&self) -> bool {
+        self.0.replace(Access::None as u64, Access::Started as u64, Relaxed)
+    }
+
     /// Changes the state, for the thread that has claimed the target or the window.
     #[inline(always)]
     pub fn set(&self, access: Access) {
@@ -121,8 +127,7 @@ impl<A: Atom> Epoch<A> {
                 Mode::Locks => return Ok(()),
                 mode @ (Mode::Closed | Mode::Fenced) => _ = self.0.replace(mode as u64, Mode::Locks as u64, Relaxed),
                 mode => {
-                    // A start that has the window may have written the word meanwhile.
-                    target.0.replace(Access::Claimed as u64, Access::None as u64, Relaxed);
+                    target.set(Access::None);
                     return Err(mode);
                 }
             }

@@ -70,8 +70,10 @@ impl Core {
         // Another thread may be in `wait`, holding the lock.
         let posted = (!self.groups.is_posted()).then(|| self.groups.posted.lock()).filter(|_| !self.groups.is_posted());
         let mut posted = posted.ok_or_else(|| Error::epoch("post", "a post has not been waited for"))?;
-        self.enlist(origins, |peer, listed| replace(&peer.signals.listed, listed))?;
-        self.peers_of(origins).for_each(|peer| peer.signals.listed.store(false, Relaxed));
+        let mark = |peer: &Peer| if replace(&peer.signals.listed, true) { Err(repeated(peer)) } else { Ok(()) };
+        let unmark = |peer: &Peer| peer.signals.listed.store(false, Relaxed);
+        self.enlist(origins, mark, unmark)?;
+        self.peers_of(origins).for_each(unmark);
         posted.clear();
         posted.extend_from_slice(origins);
         self.groups.is_posted.store(true, Relaxed);
@@ -91,16 +93,17 @@ impl Core {
     pub fn start(&self, targets: &[Rank], assert: Assert) -> Result<()> {
         let before = self.claim("start", Mode::Closed)?;
         let mut started = self.groups.started.lock();
-        let mark = |peer: &Peer, listed| {
-            let was_listed = peer.access.get() == Access::Started;
-            peer.access.set(if listed { Access::Started } else { Access::None });
-            was_listed
+        let mark = |peer: &Peer| match peer.access.start() {
+            true => Ok(()),
+            false if peer.access.get() == Access::Started => Err(repeated(peer)),
+            false => Err(Error::epoch("start", format!("another thread is locking rank {}", peer.rank))),
         };
-        self.enlist(targets, mark).inspect_err(|_| self.epoch.set(before))?;
+        let unmark = |peer: &Peer| peer.access.set(Access::None);
+        self.enlist(targets, mark, unmark).inspect_err(|_| self.epoch.set(before))?;
         if !assert.contains(Assert::NO_CHECK)
             && let Err(error) = self.consume(Part::Posts, "a post", targets)
         {
-            self.peers_of(targets).for_each(|peer| _ = mark(peer, false));
+            self.peers_of(targets).for_each(unmark);
             self.epoch.set(before);
             return Err(error);
         }
@@ -160,13 +163,11 @@ impl Core {
         ended
     }
 
-    /// Checks a group and marks its peers, or leaves none marked. `mark` gives the mark that was there.
+    /// Checks a group and marks its peers, or leaves none marked.
     #[inline]
-    fn enlist(&self, group: &[Rank], mark: impl Fn(&Peer, bool) -> bool) -> Result<()> {
+    fn enlist(&self, group: &[Rank], mark: impl Fn(&Peer) -> Result<()>, unmark: impl Fn(&Peer)) -> Result<()> {
         group.iter().enumerate().try_for_each(|(done, &rank)| {
-            let repeated = || Error::argument(format!("rank {rank} is in the group twice"));
-            let marked = self.peer(rank).and_then(|peer| if mark(peer, true) { Err(repeated()) } else { Ok(()) });
-            marked.inspect_err(|_| self.peers_of(&group[..done]).for_each(|peer| _ = mark(peer, false)))
+            self.peer(rank).and_then(&mark).inspect_err(|_| self.peers_of(&group[..done]).for_each(&unmark))
         })
     }
 
@@ -195,6 +196,11 @@ impl Core {
         }
         Ok(())
     }
+}
+
+#[cold]
+fn repeated(peer: &Peer) -> Error {
+    Error::argument(format!("rank {} is in the group twice", peer.rank))
 }
 
 /// A swap that need not be atomic, since a lock guards the flag.
