@@ -1,4 +1,6 @@
 //! Names the system package that the feature `mpi` lacks. rsmpi's own build would fail too, but names none.
+//!
+//! Cargo cannot be made to run this before rsmpi's script, so it is certain to be heard only with `--keep-going`.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
