@@ -19,7 +19,7 @@ struct Entry<T> {
     value: T,
 }
 
-/// See the module. Each word is 0 or the address of an [`Entry`].
+/// See the module. Each word is 0 or the address of an `Entry`.
 pub struct Peers<T, A: Atom = AtomicU64> {
     /// Indexed by the rank's low bits. Its length is a power of two.
     array: Box<[A]>,
