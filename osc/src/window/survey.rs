@@ -150,7 +150,9 @@ fn hello(group: &dyn Bootstrap, spec: &Spec) -> Result<(Hello, &'static Settings
 }
 
 fn check(spec: &Spec) -> Result<()> {
-    if spec.memory.len() > isize::MAX as usize {
+    if let Memory::Unavailable(error) = &spec.memory {
+        Err(error.clone())
+    } else if spec.memory.len() > isize::MAX as usize {
         Err(Error::OutOfMemory { bytes: spec.memory.len(), reason: "the size overflows".into() })
     } else if spec.unit == 0 {
         Err(Error::argument("the element size or displacement unit is 0"))
