@@ -1,6 +1,7 @@
 //! What an operation does to memory: layouts, copies and reductions. Nothing here knows of windows or ranks.
 
 pub mod copy;
+pub mod datatype;
 pub mod kernels;
 pub mod layout;
 pub mod reduce;

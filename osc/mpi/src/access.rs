@@ -1,0 +1,196 @@
+//! The communication calls. Equal counts of one dense datatype go straight to the engine's inlined path; everything
+//! else, errors included, goes through [`crate::transfer`].
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use osc::Op;
+use osc::internal::ops::update::Action;
+use osc::internal::{Core, Pending};
+
+use crate::datatype::Datatype;
+use crate::element;
+use crate::failure::{Blame, Failure, Outcome};
+use crate::ffi::*;
+use crate::request::issue;
+use crate::transfer::{self, Buffer, Target};
+use crate::window::core;
+
+/// The target's datatype, if the buffer has the same, and neither needs a closer look.
+#[inline(always)]
+unsafe fn matching<'a>(buffer: Buffer, target: Target) -> Option<&'a Datatype> {
+    let same = buffer.datatype == target.datatype && buffer.count == target.count;
+    let plain = (1..=c_int::MAX.into()).contains(&target.count) && target.rank >= 0 && target.displacement >= 0;
+    // SAFETY: the caller's promise.
+    if same && plain && !buffer.at.is_null() { unsafe { Datatype::known(target.datatype) } } else { None }
+}
+
+/// The bytes of a transfer that is one block on both sides.
+#[inline(always)]
+unsafe fn block(buffer: Buffer, target: Target) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { matching(buffer, target) }?.dense.checked_mul(target.count as usize).filter(|&len| len != 0)
+}
+
+#[inline(always)]
+unsafe fn put(core: &Core, origin: Buffer, target: Target) -> Outcome<Pending> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match block(origin, target) {
+            Some(len) => Ok(core.put(target.rank, target.displacement as u64, origin.at, len)?),
+            None => transfer::copy(core, Action::Put, origin.rebuilt(), target.rebuilt()),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn get(core: &Core, result: Buffer, target: Target) -> Outcome<Pending> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match block(result, target) {
+            Some(len) => Ok(core.get(target.rank, target.displacement as u64, result.at, len)?),
+            None => transfer::copy(core, Action::Get, result.rebuilt(), target.rebuilt()),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn accumulate(core: &Core, origin: Buffer, target: Target, op: MPI_Op) -> Outcome<Pending> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(datatype) = matching(origin, target)
+            && let Some(reduction) = element::op(op).filter(|&op| op != Op::NoOp).and_then(|op| datatype.packed(op))
+        {
+            let (displacement, count) = (target.displacement as u64, target.count as usize);
+            return Ok(core.accumulate(target.rank, displacement, reduction, origin.at, null_mut(), count)?);
+        }
+        transfer::reduce(core, origin.rebuilt(), None, target.rebuilt(), op)
+    }
+}
+
+/// A fetching accumulate that needs no closer look.
+#[inline(always)]
+unsafe fn fetch_packed(
+    core: &Core,
+    origin: Buffer,
+    result: Buffer,
+    target: Target,
+    op: MPI_Op,
+) -> Option<Outcome<Pending>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let op = element::op(op)?;
+        let (reduction, count) = (matching(result, target)?.packed(op)?, target.count as usize);
+        let apart = origin.at.addr().abs_diff(result.at.addr()) >= count * reduction.size();
+        let same = origin.datatype == result.datatype && origin.count == result.count;
+        if op != Op::NoOp && !(same && apart && !origin.at.is_null()) {
+            return None;
+        }
+        let issued = core.accumulate(target.rank, target.displacement as u64, reduction, origin.at, result.at, count);
+        Some(issued.map_err(Failure::from))
+    }
+}
+
+#[inline(always)]
+unsafe fn get_accumulate(core: &Core, origin: Buffer, result: Buffer, target: Target, op: MPI_Op) -> Outcome<Pending> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match fetch_packed(core, origin, result, target, op) {
+            Some(outcome) => outcome,
+            None => transfer::reduce(core, origin.rebuilt(), Some(result.rebuilt()), target.rebuilt(), op),
+        }
+    }
+}
+
+macro_rules! with_count {
+    ($count:ty: $put:ident $get:ident $accumulate:ident $get_accumulate:ident, $finish:ident $($request:ident)?) => {
+        export! {
+            fn $put(
+                origin: *const c_void, origin_count: $count, origin_type: MPI_Datatype,
+                rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
+                win: MPI_Win $(, $request: *mut MPI_Request)?
+            ) => Blame::Win(win), {
+                let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
+                let origin = Buffer::new(origin, origin_count as _, origin_type);
+                $finish(core, $($request,)? #[inline(always)] || put(core, origin, target))
+            }
+
+            fn $get(
+                result: *mut c_void, result_count: $count, result_type: MPI_Datatype,
+                rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
+                win: MPI_Win $(, $request: *mut MPI_Request)?
+            ) => Blame::Win(win), {
+                let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
+                let result = Buffer::new(result, result_count as _, result_type);
+                $finish(core, $($request,)? #[inline(always)] || get(core, result, target))
+            }
+
+            fn $accumulate(
+                origin: *const c_void, origin_count: $count, origin_type: MPI_Datatype,
+                rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
+                op: MPI_Op, win: MPI_Win $(, $request: *mut MPI_Request)?
+            ) => Blame::Win(win), {
+                let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
+                let origin = Buffer::new(origin, origin_count as _, origin_type);
+                $finish(core, $($request,)? #[inline(always)] || accumulate(core, origin, target, op))
+            }
+
+            fn $get_accumulate(
+                origin: *const c_void, origin_count: $count, origin_type: MPI_Datatype,
+                result: *mut c_void, result_count: $count, result_type: MPI_Datatype,
+                rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
+                op: MPI_Op, win: MPI_Win $(, $request: *mut MPI_Request)?
+            ) => Blame::Win(win), {
+                let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
+                let origin = Buffer::new(origin, origin_count as _, origin_type);
+                let result = Buffer::new(result, result_count as _, result_type);
+                $finish(core, $($request,)? #[inline(always)] || get_accumulate(core, origin, result, target, op))
+            }
+        }
+    };
+}
+
+/// Runs an operation that the next synchronisation call will complete.
+#[inline(always)]
+fn leave(_: &Core, operation: impl FnOnce() -> Outcome<Pending>) -> Outcome {
+    operation().map(drop)
+}
+
+with_count!(c_int: MPI_Put MPI_Get MPI_Accumulate MPI_Get_accumulate, leave);
+with_count!(c_int: MPI_Rput MPI_Rget MPI_Raccumulate MPI_Rget_accumulate, issue request);
+#[cfg(large_counts)]
+with_count!(MPI_Count: MPI_Put_c MPI_Get_c MPI_Accumulate_c MPI_Get_accumulate_c, leave);
+#[cfg(large_counts)]
+with_count!(MPI_Count: MPI_Rput_c MPI_Rget_c MPI_Raccumulate_c MPI_Rget_accumulate_c, issue request);
+
+export! {
+    fn MPI_Fetch_and_op(
+        origin: *const c_void, result: *mut c_void, datatype: MPI_Datatype,
+        rank: c_int, displacement: MPI_Aint, op: MPI_Op, win: MPI_Win,
+    ) => Blame::Win(win), {
+        let (core, target) = (core(win)?, Target { rank, displacement, count: 1, datatype });
+        let (origin, result) = (Buffer::new(origin, 1, datatype), Buffer::new(result, 1, datatype));
+        match fetch_packed(core, origin, result, target, op) {
+            Some(outcome) => outcome.map(drop),
+            None => transfer::fetch_one(core, origin.at, result.at, target.rebuilt(), op),
+        }
+    }
+
+    fn MPI_Compare_and_swap(
+        new: *const c_void, compare: *const c_void, result: *mut c_void, datatype: MPI_Datatype,
+        rank: c_int, displacement: MPI_Aint, win: MPI_Win,
+    ) => Blame::Win(win), {
+        let (core, target) = (core(win)?, Target { rank, displacement, count: 1, datatype });
+        let complete = !new.is_null() && !compare.is_null();
+        let known = matching(Buffer::new(result, 1, datatype), target).and_then(|datatype| datatype.comparable);
+        let kind = match known.filter(|_| complete) {
+            Some(kind) => kind,
+            None => match transfer::check_swap(core, complete && !result.is_null(), target.rebuilt())? {
+                Some(kind) => kind,
+                None => return Ok(()),
+            },
+        };
+        core.compare_swap(rank, displacement as u64, kind, [new.cast(), compare.cast()], result.cast())?;
+        Ok(())
+    }
+}

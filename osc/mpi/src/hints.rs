@@ -1,0 +1,131 @@
+//! Info keys. The engine keeps full ordering and atomicity whatever is promised, so most are only remembered.
+
+use std::ffi::{CStr, CString, c_int};
+
+use osc::Path;
+
+use crate::failure::{Blame, Outcome, ask, output, passed_on};
+use crate::ffi::*;
+use crate::window::{core, state};
+
+struct Key {
+    name: &'static CStr,
+    default: Option<&'static str>,
+    is_valid: fn(&str) -> bool,
+}
+
+const fn boolean(name: &'static CStr) -> Key {
+    Key { name, default: Some("false"), is_valid: |value| matches!(value, "true" | "false") }
+}
+
+const NONCONTIGUOUS: usize = 0;
+const ALIGNMENT: usize = 1;
+/// The keys before this one describe memory, and cannot change once it exists.
+const FIRST_CHANGEABLE: usize = 2;
+
+const KEYS: [Key; 9] = [
+    boolean(c"alloc_shared_noncontig"),
+    Key {
+        name: c"mpi_minimum_memory_alignment",
+        default: None,
+        is_valid: |value| value.parse().is_ok_and(usize::is_power_of_two),
+    },
+    boolean(c"no_locks"),
+    boolean(c"same_size"),
+    boolean(c"same_disp_unit"),
+    Key {
+        name: c"accumulate_ordering",
+        default: Some("rar,raw,war,waw"),
+        is_valid: |value| {
+            value == "none" || value.split(',').all(|one| ["rar", "raw", "war", "waw"].contains(&one.trim()))
+        },
+    },
+    Key {
+        name: c"accumulate_ops",
+        default: Some("same_op_no_op"),
+        is_valid: |value| matches!(value, "same_op" | "same_op_no_op"),
+    },
+    Key { name: c"mpi_accumulate_granularity", default: Some("0"), is_valid: |value| value.parse::<u64>().is_ok() },
+    Key {
+        name: c"mpi_assert_memory_alloc_kinds",
+        default: None,
+        is_valid: |value| value.split(',').all(|kind| matches!(kind.split(':').next(), Some("mpi" | "system"))),
+    },
+];
+
+/// The valid values that the program has given, by key.
+#[derive(Default)]
+pub struct Hints([Option<String>; KEYS.len()]);
+
+impl Hints {
+    pub unsafe fn at_creation(info: MPI_Info, flavour: c_int) -> Outcome<Self> {
+        let mut hints = Self::default();
+        // SAFETY: the caller's promise.
+        unsafe { hints.update(info, 0) }?;
+        if !matches!(flavour, MPI_WIN_FLAVOR_ALLOCATE | MPI_WIN_FLAVOR_SHARED) {
+            hints.0[ALIGNMENT] = None;
+        }
+        Ok(hints)
+    }
+
+    unsafe fn update(&mut self, info: MPI_Info, first: usize) -> Outcome {
+        if info == handles().info_null {
+            return Ok(());
+        }
+        let mut text = [0u8; MPI_MAX_INFO_VAL as usize + 1];
+        for (key, slot) in KEYS.iter().zip(&mut self.0).skip(first) {
+            let (name, room) = (key.name.as_ptr(), MPI_MAX_INFO_VAL - 1);
+            // SAFETY: the caller's promise, and `text` has room for the value and its end.
+            if ask(|found| unsafe { PMPI_Info_get(info, name, room, text.as_mut_ptr().cast(), found) })? != 0 {
+                let value = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+                if (key.is_valid)(value.trim()) {
+                    *slot = Some(value.trim().into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        self.0[NONCONTIGUOUS].as_deref() != Some("true")
+    }
+
+    pub fn alignment(&self) -> usize {
+        self.0[ALIGNMENT].as_ref().and_then(|value| value.parse().ok()).unwrap_or(1)
+    }
+}
+
+unsafe fn describe(win: MPI_Win) -> Outcome<MPI_Info> {
+    // SAFETY: the caller's promise.
+    let (core, hints) = unsafe { (core(win)?, state(win)?.hints.lock()) };
+    let others = || (0..core.size()).filter(|&rank| rank != core.rank());
+    let remote = others().filter(|&rank| core.path(rank) == Ok(Path::Fabric)).count();
+    let transport = match remote {
+        0 => "shm",
+        _ if remote == others().count() => "fabric",
+        _ => "shm,fabric",
+    };
+    let paths = core.paths();
+    let own = [(c"mpi_memory_alloc_kinds", "mpi,system"), (c"osc_transport", transport), (c"osc_paths", &paths)];
+    let given =
+        KEYS.iter().zip(&hints.0).filter_map(|(key, value)| Some((key.name, value.as_deref().or(key.default)?)));
+    // SAFETY: the info is new, and the keys and values are C strings.
+    unsafe {
+        let info = ask(|info| PMPI_Info_create(info))?;
+        for (name, value) in given.chain(own) {
+            passed_on(PMPI_Info_set(info, name.as_ptr(), CString::new(value).unwrap_or_default().as_ptr()))?;
+        }
+        Ok(info)
+    }
+}
+
+export! {
+    fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) => Blame::Win(win), {
+        state(win)?.hints.lock().update(info, FIRST_CHANGEABLE)
+    }
+
+    fn MPI_Win_get_info(win: MPI_Win, info: *mut MPI_Info) => Blame::Win(win), {
+        let place = output(info, "info_used")?;
+        describe(win).map(|info| *place = info)
+    }
+}

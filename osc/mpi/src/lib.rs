@@ -1,0 +1,31 @@
+//! MPI's one-sided calls on the osc engine, for programs that were built for the host MPI. See docs/drop-in.md.
+//!
+//! An `MPI_Win` is a real, empty window of the host's, which holds the user's attributes, name and error handler.
+//! It is the key under which the engine's window is found.
+//!
+//! # Safety
+//! Every exported function asks what the MPI standard asks of its caller, and an `unsafe fn` here with no section of
+//! its own passes that on: pointers are valid for what their arguments describe, and no handle is freed while a call
+//! is using it.
+
+#[macro_use]
+mod entry;
+
+mod access;
+mod attributes;
+mod bootstrap;
+mod create;
+mod datatype;
+mod decode;
+mod element;
+mod failure;
+mod ffi;
+mod groups;
+mod hints;
+mod host;
+mod memory;
+mod request;
+mod sync;
+mod table;
+mod transfer;
+mod window;

@@ -1,0 +1,124 @@
+//! The synchronisation calls.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+
+use osc::{Assert, ErrorClass, LockKind};
+
+use crate::failure::{Blame, Failure, Outcome, output};
+use crate::ffi::*;
+use crate::groups::Role;
+use crate::window::{core, state};
+
+const FENCE: c_int = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;
+const POST: c_int = MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT;
+
+#[inline(always)]
+fn assertions(given: c_int, allowed: c_int) -> Outcome<Assert> {
+    if given & !allowed != 0 {
+        return Err(invalid(MPI_ERR_ASSERT, "assertion", given));
+    }
+    let one = |mode, assert| if given & mode != 0 { assert } else { Assert::empty() };
+    Ok(one(MPI_MODE_NOCHECK, Assert::NO_CHECK)
+        | one(MPI_MODE_NOSTORE, Assert::NO_STORE)
+        | one(MPI_MODE_NOPUT, Assert::NO_PUT)
+        | one(MPI_MODE_NOPRECEDE, Assert::NO_PRECEDE)
+        | one(MPI_MODE_NOSUCCEED, Assert::NO_SUCCEED))
+}
+
+#[cold]
+#[inline(never)]
+fn invalid(class: c_int, what: &str, value: c_int) -> Failure {
+    Failure::new(class, format_args!("{value} is not a valid {what} for this call"))
+}
+
+/// Counts a lock or unlock of `MPI_PROC_NULL`.
+#[cold]
+unsafe fn count_null_lock(win: MPI_Win, change: isize) -> Outcome {
+    // SAFETY: the caller's promise.
+    let locks = &unsafe { state(win) }?.null_locks;
+    let _ = locks.fetch_update(Relaxed, Relaxed, |open| open.checked_add_signed(change));
+    Ok(())
+}
+
+/// A lock on `MPI_PROC_NULL` opens an epoch that the engine knows nothing of, and that has nothing to flush.
+#[cold]
+unsafe fn unless_null_locked(win: MPI_Win, error: osc::Error) -> Outcome {
+    // SAFETY: the caller's promise.
+    let locked = unsafe { state(win) }?.null_locks.load(Relaxed) != 0;
+    if locked && error.class() == ErrorClass::RmaSync { Ok(()) } else { Err(error.into()) }
+}
+
+export! {
+    fn MPI_Win_fence(assert: c_int, win: MPI_Win) => Blame::Win(win), {
+        Ok(core(win)?.fence(assertions(assert, FENCE)?)?)
+    }
+
+    fn MPI_Win_post(group: MPI_Group, assert: c_int, win: MPI_Win) => Blame::Win(win), {
+        let (core, assert) = (core(win)?, assertions(assert, POST)?);
+        state(win)?.members.with_ranks(Role::Origins, group, |ranks| Ok(core.post(ranks, assert)?))
+    }
+
+    fn MPI_Win_start(group: MPI_Group, assert: c_int, win: MPI_Win) => Blame::Win(win), {
+        let (core, assert) = (core(win)?, assertions(assert, MPI_MODE_NOCHECK)?);
+        state(win)?.members.with_ranks(Role::Targets, group, |ranks| Ok(core.start(ranks, assert)?))
+    }
+
+    fn MPI_Win_complete(win: MPI_Win) => Blame::Win(win), {
+        Ok(core(win)?.complete()?)
+    }
+
+    fn MPI_Win_wait(win: MPI_Win) => Blame::Win(win), {
+        Ok(core(win)?.wait_exposure()?)
+    }
+
+    fn MPI_Win_test(win: MPI_Win, flag: *mut c_int) => Blame::Win(win), {
+        let (core, flag) = (core(win)?, output(flag, "flag")?);
+        *flag = core.test_exposure()?.into();
+        Ok(())
+    }
+
+    fn MPI_Win_lock(kind: c_int, rank: c_int, assert: c_int, win: MPI_Win) => Blame::Win(win), {
+        let (core, assert) = (core(win)?, assertions(assert, MPI_MODE_NOCHECK)?);
+        let kind = match kind {
+            MPI_LOCK_EXCLUSIVE => LockKind::Exclusive,
+            MPI_LOCK_SHARED => LockKind::Shared,
+            _ => return Err(invalid(MPI_ERR_LOCKTYPE, "lock type", kind)),
+        };
+        if rank == MPI_PROC_NULL { count_null_lock(win, 1) } else { Ok(core.lock(kind, rank, assert)?) }
+    }
+
+    fn MPI_Win_unlock(rank: c_int, win: MPI_Win) => Blame::Win(win), {
+        if rank == MPI_PROC_NULL { count_null_lock(win, -1) } else { Ok(core(win)?.unlock(rank)?) }
+    }
+
+    fn MPI_Win_lock_all(assert: c_int, win: MPI_Win) => Blame::Win(win), {
+        Ok(core(win)?.lock_all(assertions(assert, MPI_MODE_NOCHECK)?)?)
+    }
+
+    fn MPI_Win_unlock_all(win: MPI_Win) => Blame::Win(win), {
+        Ok(core(win)?.unlock_all()?)
+    }
+
+    fn MPI_Win_flush(rank: c_int, win: MPI_Win) => Blame::Win(win), {
+        let core = core(win)?;
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(core.flush(rank)?) }
+    }
+
+    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) => Blame::Win(win), {
+        let core = core(win)?;
+        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(core.flush_local(rank)?) }
+    }
+
+    fn MPI_Win_flush_all(win: MPI_Win) => Blame::Win(win), {
+        core(win)?.flush_all().or_else(|error| unless_null_locked(win, error))
+    }
+
+    fn MPI_Win_flush_local_all(win: MPI_Win) => Blame::Win(win), {
+        core(win)?.flush_local_all().or_else(|error| unless_null_locked(win, error))
+    }
+
+    fn MPI_Win_sync(win: MPI_Win) => Blame::Win(win), {
+        core(win).map(|core| core.sync())
+    }
+}

@@ -1,0 +1,87 @@
+//! A map from handles to pointers whose look-up takes no lock.
+//!
+//! A key sits in one of the few slots from its home on, or else in a locked overflow. Writers exclude each other.
+//! A slot's value is stored before its key (release), and changes again only once the program has freed the handle.
+
+use std::collections::BTreeMap;
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use parking_lot::RwLock;
+
+const BITS: u32 = 12;
+const PROBES: usize = 8;
+
+#[repr(align(16))]
+struct Slot<T> {
+    /// The complement of the key, so that a null handle does not match an empty slot.
+    tag: AtomicUsize,
+    value: AtomicPtr<T>,
+}
+
+pub struct Table<T> {
+    slots: [Slot<T>; (1 << BITS) + PROBES],
+    overflow: RwLock<BTreeMap<usize, AtomicPtr<T>>>,
+}
+
+#[inline(always)]
+fn home(key: usize) -> usize {
+    ((key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize
+}
+
+impl<T> Table<T> {
+    pub const fn new() -> Self {
+        Self {
+            slots: [const { Slot { tag: AtomicUsize::new(0), value: AtomicPtr::new(null_mut()) } }; _],
+            overflow: RwLock::new(BTreeMap::new()),
+        }
+    }
+
+    /// # Safety
+    /// The value is not freed while the result is in use.
+    #[inline(always)]
+    pub unsafe fn get<'a>(&self, key: usize) -> Option<&'a T> {
+        let slot = &self.slots[home(key)];
+        let value = if slot.tag.load(Acquire) == !key { slot.value.load(Relaxed) } else { self.search(key) };
+        // SAFETY: the caller's promise.
+        unsafe { value.as_ref() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(&self, key: usize) -> *mut T {
+        match self.slot(key, !key) {
+            Some(slot) => slot.value.load(Relaxed),
+            None => self.overflow.read().get(&key).map_or(null_mut(), |value| value.load(Relaxed)),
+        }
+    }
+
+    fn slot(&self, key: usize, tag: usize) -> Option<&Slot<T>> {
+        self.slots[home(key)..][..PROBES].iter().find(|slot| slot.tag.load(Acquire) == tag)
+    }
+
+    /// Adds a key, or replaces its value.
+    pub fn insert(&self, key: usize, value: *const T) {
+        let mut overflow = self.overflow.write();
+        overflow.remove(&key);
+        match self.slot(key, !key).or_else(|| self.slot(key, 0)) {
+            Some(slot) => {
+                slot.value.store(value.cast_mut(), Relaxed);
+                slot.tag.store(!key, Release);
+            }
+            None => drop(overflow.insert(key, AtomicPtr::new(value.cast_mut()))),
+        }
+    }
+
+    /// Removes a key, unless the host has reused the handle and it has another value by now.
+    pub fn remove(&self, key: usize, value: *const T) {
+        let mut overflow = self.overflow.write();
+        let holds = |place: &AtomicPtr<T>| place.load(Relaxed).cast_const() == value;
+        if let Some(slot) = self.slot(key, !key).filter(|slot| holds(&slot.value)) {
+            slot.tag.store(0, Release);
+        } else if overflow.get(&key).is_some_and(holds) {
+            overflow.remove(&key);
+        }
+    }
+}
