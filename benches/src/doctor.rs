@@ -13,6 +13,7 @@ use crate::cli::{Flavour, Format};
 use crate::group::Group;
 use crate::memory::PAGE;
 use crate::report::table::{Field, Table};
+use crate::rma::Library;
 use crate::rma::engine::{Exposed, Fixed, Regions};
 
 /// Prints rank 0's findings. Collective.
@@ -23,7 +24,7 @@ pub fn run(group: Group<'_>, format: Format) -> Result<()> {
     if group.rank() != 0 {
         return Ok(());
     }
-    let launcher = if let Group::Launched(_) = group { "the built-in launcher" } else { "mpirun" };
+    let launcher = if Library::host(group).is_some() { "mpirun" } else { "the built-in launcher" };
     let machine = vec![
         ("version", env!("CARGO_PKG_VERSION").into()),
         ("ranks", format!("{}, from {launcher}", group.size())),
