@@ -6,6 +6,8 @@
 
 mod buffer;
 mod checkpoint;
+#[cfg(feature = "mpi")]
+mod datatype;
 mod direct;
 mod dynamic;
 mod element;

@@ -3,7 +3,7 @@
 pub(crate) mod local;
 pub mod progress;
 #[cfg(feature = "mpi")]
-mod rsmpi;
+pub(crate) mod rsmpi;
 
 use std::sync::Arc;
 

@@ -73,7 +73,7 @@ unsafe impl<C: Communicator> Bootstrap for C {
     }
 }
 
-fn is_running() -> bool {
+pub(crate) fn is_running() -> bool {
     // SAFETY: these two may be called at any time.
     unsafe { ask(|flag| ffi::MPI_Initialized(flag)) != 0 && ask(|flag| ffi::MPI_Finalized(flag)) == 0 }
 }
