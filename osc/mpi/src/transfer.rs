@@ -128,6 +128,18 @@ impl Side {
         }
         packed
     }
+
+    /// Stores the two fields of each `MPI_SHORT_INT`.
+    unsafe fn unpack_short_pairs(&self, pairs: &[u8]) {
+        for (offset, pair) in self.layout.blocks().flat_map(|block| block.step_by(8)).zip(pairs.chunks_exact(8)) {
+            let at = self.at.wrapping_offset(offset);
+            // SAFETY: the caller's promise.
+            unsafe {
+                at.copy_from(pair.as_ptr(), 2);
+                at.add(4).copy_from(pair[4..].as_ptr(), 4);
+            }
+        }
+    }
 }
 
 fn null_buffer() -> Failure {
@@ -170,7 +182,8 @@ pub unsafe fn reduce(
         let mut origin = if op == Op::NoOp { Side::unused() } else { Side::new(origin, true)? };
         let mut result = result.map_or(Ok(Side::unused()), |result| Side::new(result, true))?;
         let mut remote = Side::target(target, true)?;
-        let reduction = match remote.elements.and(origin.elements).and(result.elements) {
+        let elements = remote.elements.and(origin.elements).and(result.elements);
+        let reduction = match elements {
             Elements::One(element) => element.reduction(op)?,
             Elements::None => Reduction::new(Kind::U8, Op::NoOp)?,
             Elements::Mixed => {
@@ -192,7 +205,16 @@ pub unsafe fn reduce(
         }
         let (displacement, layout) = target.place(core, remote.layout)?;
         let action = if fetches { Action::Fetch(reduction) } else { Action::Accumulate(reduction) };
-        let (origin, result) = ((origin.at, &origin.layout), (result.at, &result.layout));
+        let origin = (origin.at, &origin.layout);
+        if fetches && matches!(elements, Elements::One(element) if element.kind == Kind::I16_I32) {
+            // The engine fetches whole elements, which would fill the holes of the result.
+            let mut pairs = vec![0; result.layout.len()];
+            let staged = (pairs.as_mut_ptr(), &Layout::contiguous(pairs.len()));
+            core.wait_for(core.access(target.rank, displacement, &layout, action, origin, staged, 1)?)?;
+            result.unpack_short_pairs(&pairs);
+            return Ok(Pending::DONE);
+        }
+        let result = (result.at, &result.layout);
         let pending = core.access(target.rank, displacement, &layout, action, origin, result, 1)?;
         if copied.is_some() {
             core.wait_for(pending)?;

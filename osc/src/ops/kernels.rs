@@ -120,6 +120,30 @@ macro_rules! located {
 #[repr(C, packed(4))]
 struct Pair<V, I>(V, I);
 
+/// The kernel for the one pair with a hole between its fields. The hole is not the element's, and is never written.
+fn fieldwise<T, C: Combine<Pair<i16, i32>>>() -> Kernel {
+    unsafe extern "C" fn kernel<C: Combine<Pair<i16, i32>>>(target: *mut u8, origin: *const u8, count: usize) {
+        let (target, origin) = (target.cast::<Pair<i16, i32>>(), origin.cast::<Pair<i16, i32>>());
+        for index in 0..count {
+            // SAFETY: as in `each`.
+            unsafe {
+                let at = target.add(index);
+                let Pair(value, place) = C::combine(at.read_unaligned(), origin.add(index).read_unaligned());
+                at.cast::<i16>().write_unaligned(value);
+                at.byte_add(4).cast::<i32>().write_unaligned(place);
+            }
+        }
+    }
+    const { assert!(size_of::<T>() == 8) };
+    kernel::<C>
+}
+
+/// The kernel for `Replace`, where a copy would write too much.
+pub(super) fn replacement(kind: Kind) -> Option<Kernel> {
+    let kernel: fn(Op) -> Option<Kernel> = operators!(fieldwise, Pair<i16, i32>, |_old, new| Replace => new);
+    kernel(Op::Replace).filter(|_| kind == Kind::I16_I32)
+}
+
 macro_rules! kinds {
     ($($number:literal $kind:ident $name:literal $class:ident($pick:ident, $type:ty);)*) => {
         impl Kind {$(
@@ -152,7 +176,7 @@ kinds! {
     11 F64 "f64" float(best, f64);
     12 COMPLEX_F32 "complex f32" complex(best, Complex<f32>);
     13 COMPLEX_F64 "complex f64" complex(best, Complex<f64>);
-    14 I16_I32 "pairs of i16 and i32" located(scalar, Pair<i16, i32>);
+    14 I16_I32 "pairs of i16 and i32" located(fieldwise, Pair<i16, i32>);
     15 I32_I32 "pairs of i32" located(scalar, Pair<i32, i32>);
     16 I64_I32 "pairs of i64 and i32" located(scalar, Pair<i64, i32>);
     17 I64_I64 "pairs of i64" located(scalar, Pair<i64, i64>);

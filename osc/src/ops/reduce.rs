@@ -104,7 +104,8 @@ impl Kind {
 
     fn define(self, Description { name, size, kernel }: Description) -> &'static Entry {
         let kernel = |op| match bytemuck::checked::cast(op as u8) {
-            Op::Replace | Op::NoOp => None,
+            Op::Replace => kernels::replacement(self),
+            Op::NoOp => None,
             op => kernel(op),
         };
         ENTRIES[usize::from(self.0)].get_or_init(|| Entry { name, size, kernels: std::array::from_fn(kernel) })
