@@ -1,0 +1,92 @@
+/* The engine moves while a rank is elsewhere, and the host moves while a rank waits in the engine.
+ * A case that lacks the progress it needs hangs until its deadline. */
+#include "harness.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+FLAVOURED(a_rank_that_polls_its_own_window_sees_the_adds) {
+    enum { ADDS = 20, SUM = ADDS * (RANKS - 1) };
+    const volatile long *mine = w->base;
+    begin(w, LOCK_ALL);
+    EACH (way, 2) {
+        long seen = 0;
+        EACH (i, rank ? ADDS : 0) fetch(w, 0, 8 * way, 1, MPI_SUM);
+        while (rank == 0 && seen < SUM) {
+            if (way == 0)
+                MPI_Fetch_and_op(NULL, &seen, MPI_LONG, 0, at(w, 0, 0), MPI_NO_OP, w->win),
+                    MPI_Win_flush_local(0, w->win);
+            else
+                MPI_Win_sync(w->win), seen = mine[1];
+        }
+        if (rank == 0) EQUAL(seen, SUM);
+    }
+    end(w, LOCK_ALL);
+}
+
+/* The targets stay away until the second epoch, which begins only once the first has finished. */
+FLAVOURED(the_target_sleeps_computes_or_sits_in_the_host) {
+    const volatile long *mine = w->base;
+    if (rank == 0) {
+        EACH (step, 2) {
+            for (int target = 1; target < RANKS; target++) {
+                MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, w->win);
+                MPI_Put(&(long){7}, 1, MPI_LONG, target, at(w, target, 8 * step), 1, MPI_LONG, w->win);
+                MPI_Win_unlock(target, w->win);
+            }
+        }
+        tell(3);
+    }
+    while (rank == 1 && !mine[1]) usleep(1000);
+    while (rank == 2 && !mine[1]) continue;
+    if (rank == 3) MPI_Recv(NULL, 0, MPI_BYTE, 0, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    settle(w);
+    if (rank) EQUAL(mine[0], 7);
+}
+
+/* An odd rank cannot release its even partner until a synchronous send has been taken by the partner's host. */
+FLAVOURED(the_host_moves_while_a_rank_waits_in_the_engine) {
+    enum { BYTES = 1 << 20, IN_FENCE = 0, IN_WAIT, IN_START, IN_LOCK, IN_TEST, IN_SYNC, PLACES };
+    int partner = rank ^ 1;
+    bool waiter = rank % 2 == 0;
+    char *message = zeros(BYTES);
+    MPI_Group group = group_of(1, &partner);
+    EACH (place, PLACES) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        doing("(place %d)", place);
+        if (!waiter && place == IN_LOCK) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank, 0, w->win);
+        if (place == IN_SYNC) MPI_Win_lock_all(0, w->win);
+        barrier();
+        if (waiter) {
+            MPI_Irecv(message, BYTES, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &request);
+            tell(partner);
+        } else {
+            hear(partner);
+            usleep(2000);
+            fill(message, BYTES, place);
+            MPI_Issend(message, BYTES, MPI_BYTE, partner, 0, MPI_COMM_WORLD, &request);
+            finish(&request);
+        }
+        if (place == IN_FENCE) {
+            MPI_Win_fence(MPI_MODE_NOSUCCEED, w->win);
+        } else if (place == IN_LOCK) {
+            if (waiter) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, 0, w->win), fetch(w, partner, 8, 0, MPI_NO_OP);
+            MPI_Win_unlock(rank | 1, w->win);
+        } else if (place == IN_SYNC) {
+            if (!waiter) fetch(w, partner, 0, 1, MPI_REPLACE);
+            while (waiter && !*(volatile long *)w->base) MPI_Win_sync(w->win), sched_yield();
+            MPI_Win_unlock_all(w->win);
+        } else if (waiter == (place == IN_START)) {
+            MPI_Win_start(group, 0, w->win);
+            MPI_Win_complete(w->win);
+        } else {
+            MPI_Win_post(group, 0, w->win);
+            if (place != IN_TEST) MPI_Win_wait(w->win);
+            for (int done = place != IN_TEST; !done; sched_yield()) MPI_Win_test(w->win, &done);
+        }
+        finish(&request);
+        CHECK(is_filled(message, BYTES, place));
+    }
+    MPI_Group_free(&group);
+    free(message);
+}
