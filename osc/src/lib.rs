@@ -68,6 +68,7 @@ pub fn shutdown() {
 #[allow(missing_docs, reason = "it mirrors the modules")]
 pub mod internal {
     pub use crate::bootstrap::{IdleHook, progress};
+    pub use crate::window::reap;
     pub use crate::window::{Call, Collective, Core, Memory, Peers, Pending, Side, Spec, Window, natural_alignment};
 
     pub mod checkpoint {

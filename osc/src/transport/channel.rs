@@ -68,6 +68,8 @@ struct State {
     fault: Option<Fault>,
     /// Nothing more will be sent, and no reply will touch a buffer.
     cancelled: bool,
+    /// The target has left the window, so nothing new may start.
+    deserted: bool,
 }
 
 /// Why a call did nothing.
@@ -251,7 +253,9 @@ impl Channel {
         let state = &mut *self.state.lock();
         let Some(Flight::Request(sinks)) = self.done.entry(&mut state.ledger, header.number) else { return };
         let tail = if header.flags & flag::FAULT != 0 { size_of::<Fault>() } else { 0 };
-        if state.cancelled || body.len() != sinks.iter().map(|sink| sink.len * sink.count).sum::<usize>() + tail {
+        let expected = sinks.iter().map(|sink| sink.len * sink.count).sum::<usize>() + tail;
+        // The open batch has not asked for a reply yet.
+        if state.cancelled || header.number == state.batch.number || body.len() != expected {
             return;
         }
         for &Sink { to, len, count } in &*sinks {
@@ -289,6 +293,11 @@ impl Channel {
         state.ledger.unfinished().any(|flight| matches!(flight, Flight::Transfer { borrows: true }))
     }
 
+    /// Lets what is under way finish, and refuses anything new.
+    pub fn refuse_more(&self) {
+        self.state.lock().deserted = true;
+    }
+
     fn give_up(&self, state: &mut State) {
         state.cancelled = true;
         self.troubled.store(1, Relaxed);
@@ -298,7 +307,7 @@ impl Channel {
     #[inline]
     fn check_room(&self, state: &State) -> Result<(), Refusal> {
         match state.ledger.span() {
-            _ if state.cancelled => Err(Refusal::Broken),
+            _ if state.cancelled | state.deserted => Err(Refusal::Broken),
             WINDOW.. => Err(Refusal::Full(self.done.completed() + 1)),
             _ => Ok(()),
         }

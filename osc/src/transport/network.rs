@@ -34,7 +34,10 @@ impl Network {
     pub(super) fn start(port: Arc<Port>, link: Arc<dyn Link>) -> Result<Self> {
         // libfabric's destructors must not run under a live agent. Handlers that are registered later run earlier.
         extern "C" fn at_exit() {
-            Port::global().open_network().inspect(|network| network.stop_agent());
+            if let Some(network) = Port::global().open_network().filter(|network| network.pid == std::process::id()) {
+                Port::global().drain(&*network.link);
+                network.stop_agent();
+            }
         }
         static AT_EXIT: Once = Once::new();
         // SAFETY: the handler takes no arguments and does not unwind.

@@ -79,6 +79,8 @@ struct Service {
     ticking: Vec<u64>,
     inboxes: Option<Inboxes>,
     link: Option<Arc<dyn Link>>,
+    /// How long the agent that served last may be sleeping.
+    unattended: Duration,
 }
 
 /// See the module.
@@ -177,15 +179,20 @@ impl Port {
     pub fn close_network(&self) {
         let mut slot = self.network.lock();
         let Some(network) = &*slot else { return };
-        let deadline = Instant::now() + Duration::from_secs(1);
-        while (self.has_backlog.load(Relaxed) || !network.link.is_drained()) && Instant::now() < deadline {
-            self.poll();
-            std::thread::yield_now();
-        }
+        self.drain(&*network.link);
         if Arc::strong_count(network) == 1 {
             self.service.lock().link = None;
             self.backlog.lock().retain(|delayed| matches!(delayed.route, Route::Mailbox(_)));
             *slot = None;
+        }
+    }
+
+    /// Another rank may still need this one's last message of a barrier.
+    pub(super) fn drain(&self, link: &dyn Link) {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while (self.has_backlog.load(Relaxed) || !link.is_drained()) && Instant::now() < deadline {
+            self.poll();
+            std::thread::yield_now();
         }
     }
 
@@ -228,14 +235,24 @@ impl Port {
 
     /// As [`Self::poll`], for a thread that will not be back soon.
     pub fn glance(&self) -> bool {
-        self.service.try_lock().is_some_and(|mut service| self.round(&mut service).worked)
+        let Some(mut service) = self.service.try_lock() else { return false };
+        let round = self.round(&mut service);
+        // This thread may have taken the message that would have woken the agent, and left it ticks to run.
+        if round.again.is_some_and(|again| again < service.unattended) {
+            service.unattended = Duration::ZERO;
+            service.link.as_ref().inspect(|link| link.wake());
+        }
+        round.worked
     }
 
     pub(super) fn serve(&self) -> Round {
-        self.round(&mut self.service.lock())
+        let mut service = self.service.lock();
+        let round = self.round(&mut service);
+        service.unattended = round.again.unwrap_or(Duration::MAX);
+        round
     }
 
-    fn round(&self, Service { handlers, ticking, inboxes, link }: &mut Service) -> Round {
+    fn round(&self, Service { handlers, ticking, inboxes, link, .. }: &mut Service) -> Round {
         let mut receive = |message: &[u8]| {
             if let Some((header, body)) = Header::split(message)
                 && handlers.get(&header.token).is_some_and(|handler| handler.receive(header, body))

@@ -140,17 +140,25 @@ impl Window {
         }
 
         // Messages may come as soon as any rank has left the last exchange, so the window is served before it.
-        let window = directory(&survey, &cards, shape, rank, &own, addresses).map(|directory| {
-            let core = Arc::new(Core::new(group, &survey, directory, flavour, own, port));
-            core.port.insert(core.header.token, core.clone());
-            Window(core)
-        });
-        if let Err(error) = gather_bytes(group, window.as_ref().map(|_| &[][..]), 0) {
+        let directory = match directory(&survey, &cards, shape, rank, &own, addresses) {
+            Ok(directory) => directory,
+            Err(cause) => {
+                let error = gather_bytes(group, Err(&cause), 0).err().filter(|error| *error != cause);
+                // If the exchange broke, the neighbours have not heard, and will raise their flags in this block.
+                error.is_some().then(|| std::mem::forget(own.control));
+                return Err(error.unwrap_or(cause));
+            }
+        };
+        let window = Window(Arc::new(Core::new(group, &survey, directory, flavour, own, port)));
+        window.port.insert(window.header.token, window.0.clone());
+        if let Err(error) = gather_bytes(group, Ok(&[]), 0) {
             // If the exchange itself broke, some rank may think that it has a window.
-            window.inspect(|window| window.freed.store(matches!(error, Error::OnRank { .. }), Relaxed)).ok();
+            let agreed = matches!(error, Error::OnRank { .. });
+            [&window.freed, &window.stillborn].iter().for_each(|flag| flag.store(agreed, Relaxed));
             return Err(error);
         }
-        window.inspect(|window| window.announce(survey.settings.log))
+        window.announce(survey.settings.log);
+        Ok(window)
     }
 }
 
@@ -290,6 +298,7 @@ impl Core {
                 flags: 0,
             },
             freed: false.into(),
+            stillborn: false.into(),
             exposure: Some(own.exposure),
             control_block: Some(own.control),
             network: own.network,

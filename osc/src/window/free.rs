@@ -20,7 +20,7 @@ use super::control::{Control, Part};
 use super::memory::{Exposure, Owner};
 use super::{Core, Flavour, Window};
 use crate::protocol::epoch::Mode;
-use crate::transport::link::Link;
+use crate::transport::link::{Link, Registration};
 use crate::transport::node::Neighbour;
 use crate::{Error, Result};
 
@@ -34,6 +34,8 @@ struct Grave {
     /// A network write that has begun can go on after deregistration, until the link closes.
     link: Option<Weak<dyn Link>>,
     dug: Instant,
+    /// A provider may answer a transfer with a dead key by closing the connection, which other windows share.
+    _registrations: Vec<Registration>,
     _blocks: Vec<Block>,
     _memory: Vec<Owner>,
 }
@@ -41,7 +43,7 @@ struct Grave {
 static GRAVEYARD: Mutex<Vec<Grave>> = Mutex::new(Vec::new());
 
 /// Releases the memory of ended windows that nobody can touch any more.
-pub(crate) fn reap() {
+pub fn reap() {
     GRAVEYARD.lock().retain(|grave| {
         let departed = grave.control.flags(Part::Departed);
         let present = |(seat, rank): (usize, &Arc<Neighbour>)| {
@@ -115,12 +117,19 @@ impl Drop for Window {
 impl Drop for Core {
     fn drop(&mut self) {
         let (regions, mut memory, mut blocks) = std::mem::take(self.regions.get_mut()).dismantle();
-        let own = self.exposure.take();
+        let (own, mut registrations) = (self.exposure.take(), Vec::new());
         if *self.freed.get_mut() {
             drop((regions, memory.drain(..)));
             own.into_iter().for_each(|exposure| self.recycle(exposure));
         } else {
-            memory.extend(regions.into_iter().chain(own).filter_map(Exposure::abandon));
+            for mut exposure in regions.into_iter().chain(own) {
+                registrations.extend(exposure.registration.take());
+                memory.extend(exposure.abandon());
+            }
+        }
+        // No rank has had the window, and the one that failed has released its control block.
+        if *self.stillborn.get_mut() {
+            return;
         }
         blocks.extend(self.control_block.take());
         let node = &self.directory.node;
@@ -132,6 +141,7 @@ impl Drop for Core {
             ranks,
             link,
             dug: Instant::now(),
+            _registrations: registrations,
             _blocks: blocks,
             _memory: memory,
         });

@@ -63,9 +63,9 @@ pub(super) fn gather_bytes(group: &dyn Bootstrap, mine: Result<&[u8], &Error>, l
     let mut message = mine.err().map(Error::to_bytes).unwrap_or_default();
     message.resize(MESSAGE, 0);
     // SAFETY: as above; all have seen the same failure.
-    let messages = unsafe { group.allgather(&message) };
+    let messages = unsafe { group.allgather(&message) }?;
     mine.map_err(Error::clone)?;
-    Err(Error::from_bytes(failed as Rank, &messages?[failed * MESSAGE..][..MESSAGE]))
+    Err(Error::from_bytes(failed as Rank, &messages[failed * MESSAGE..][..MESSAGE]))
 }
 
 /// Every rank's record of a step, and what the step made here, if it succeeded on every rank.

@@ -35,7 +35,7 @@ use shm_segment::Block;
 pub use self::access::{Pending, Side};
 pub use self::collective::{Call, Collective};
 pub use self::create::{Memory, Spec};
-pub(crate) use self::free::reap;
+pub use self::free::reap;
 pub use self::memory::natural_alignment;
 pub use self::peers::Peers;
 pub use self::query::{Flavour, Path};
@@ -89,6 +89,8 @@ pub struct Core {
     /// The start of every message from here.
     header: Header,
     freed: AtomicBool,
+    /// Creation has failed, and all ranks know.
+    stillborn: AtomicBool,
     /// Taken by the drop, which may have to keep them for a while.
     exposure: Option<memory::Exposure>,
     control_block: Option<Block>,

@@ -251,7 +251,7 @@ impl Core {
             }
         }
         channel.cancel();
-        self.lose(rank)
+        self.lose(self.blame(rank))
     }
 
     /// Waits until an operation has finished with its local buffers. So it has, even if this fails.

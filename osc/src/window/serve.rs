@@ -75,7 +75,12 @@ impl Handler for Core {
                 )
             }
             Purpose::Status => {
-                peer.probe.answer((1..=self.size as u64).contains(&header.number).then(|| header.number as Rank - 1))
+                let lost = (1..=self.size as u64).contains(&header.number).then(|| header.number as Rank - 1);
+                peer.probe.answer(lost);
+                // A direct transfer would not notice that the window has gone.
+                if lost == Some(peer.rank) {
+                    channel.refuse_more();
+                }
             }
             Purpose::Revoke => {
                 let Some(start) = wire::take(&mut { body }) else { return false };
@@ -163,9 +168,15 @@ impl Core {
 
         reply.clear();
         reply.resize(HEADER, 0);
+        let mut refused = false;
         while let Some((record, data)) = Record::decode(&mut body) {
+            // A notification vouches for the access before it.
+            if std::mem::take(&mut refused) && matches!(record, Record::Notify(_)) {
+                continue;
+            }
             if let Err(fault) = self.run_record(rank, record, data, reply) {
                 origin.fault.get_or_insert(fault);
+                refused = true;
             }
         }
         // Delivered means visible to the target's other processors.
@@ -181,8 +192,11 @@ impl Core {
             let flags = if fault.is_some() { flag::FAULT } else { 0 };
             let answer = Header { flags, ..self.header.with(Purpose::Reply, header.number) };
             reply[..HEADER].copy_from_slice(bytemuck::bytes_of(&answer));
-            // An answer that cannot be sent is a lost peer, which waits find out.
-            let _ = self.peer(rank).and_then(|peer| self.port.send(&self.channel(peer)?.route, reply));
+            let sent = self.peer(rank).and_then(|peer| self.port.send(&self.channel(peer)?.route, reply));
+            // An origin on another node notices silence, but a neighbour would wait for good.
+            if sent.is_err() && self.directory.local(rank).is_some() {
+                self.lose(self.rank);
+            }
         }
         if header.flags & flag::COMPLETE != 0 {
             self.control.flags(Part::Completes).toggle(rank as usize);

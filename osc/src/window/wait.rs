@@ -99,6 +99,8 @@ struct Answers {
     /// The first ping that is unanswered, and the last ping.
     asked: Option<Instant>,
     pinged: Option<Instant>,
+    /// When the answer was first found to be late.
+    overdue: Option<Instant>,
     lost: Option<Rank>,
 }
 
@@ -106,7 +108,7 @@ impl Probe {
     /// Takes a [`Purpose::Status`].
     pub(super) fn answer(&self, lost: Option<Rank>) {
         let mut answers = self.0.lock();
-        (answers.asked, answers.lost) = (None, answers.lost.or(lost));
+        (answers.asked, answers.overdue, answers.lost) = (None, None, answers.lost.or(lost));
     }
 }
 
@@ -219,12 +221,23 @@ impl Core {
     fn probe(&self, rank: Rank) -> Option<Rank> {
         let (now, timeout) = (Instant::now(), self.waiting.settings.peer_timeout);
         let mut answers = self.peer(rank).ok()?.probe.0.lock();
-        let mut silent = answers.asked.is_some_and(|asked| now - asked > timeout);
+        // It may be this process that has been stopped, with the answer waiting, so it takes a second look.
+        let mut silent = answers.asked.is_some_and(|asked| now - asked > timeout)
+            && now - *answers.overdue.get_or_insert(now) >= CHECK_EVERY;
         if answers.pinged.is_none_or(|pinged| now - pinged > (timeout / 4).min(Duration::from_secs(1))) {
             (answers.pinged, answers.asked) = (Some(now), answers.asked.or(Some(now)));
             silent |= self.signal(rank, self.header.with(Purpose::Ping, 0), &[]).is_err();
         }
         answers.lost.or(silent.then_some(rank))
+    }
+
+    /// Whom to name when `rank` has let this one down: the rank that it has given up on, or else itself.
+    pub(super) fn blame(&self, rank: Rank) -> Rank {
+        let cause = match self.directory.local(rank) {
+            Some(local) => lost_rank(&local.control.head().lost).filter(|_| local.process.is_alive()),
+            None => self.peer(rank).ok().and_then(|peer| peer.probe.0.lock().lost),
+        };
+        cause.filter(|&cause| cause != self.rank).unwrap_or(rank)
     }
 
     /// The rank whose loss has made this one give up, if any has.
