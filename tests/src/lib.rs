@@ -19,6 +19,8 @@
 mod flavour;
 pub mod process;
 mod ranks;
+pub mod rng;
+pub mod sim;
 mod subject;
 mod transport;
 

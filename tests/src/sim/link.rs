@@ -1,0 +1,258 @@
+//! The simulated network: each message and transfer takes a random time, so they overtake each other.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use osc::internal::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Registration, Transfer};
+use osc::internal::transport::wire::{Header, Purpose};
+use osc::{Error, Result};
+
+use super::Weather;
+use crate::rng::Rng;
+
+/// The least that a link may offer, so that operations are cut into pieces early.
+const MAX_MESSAGE: usize = 4096;
+const MAX_TRANSFER: usize = 32 << 10;
+
+/// What one rank has given to the network.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Messages that carry operations, locks or look-ups.
+    pub requests: u64,
+    /// The answers to those.
+    pub replies: u64,
+    /// Messages of a barrier.
+    pub barriers: u64,
+    /// Posts, and the revocation of keys. Pings and their answers depend on timing, and are not counted.
+    pub others: u64,
+    /// Direct reads and writes.
+    pub transfers: u64,
+}
+
+enum Event {
+    Message(Vec<u8>),
+    /// With a copy of the source, where the caller need not keep it.
+    Transfer(Transfer, Option<Vec<u8>>, Done),
+}
+
+// SAFETY: a transfer's buffer is lent to the link, whichever thread polls it.
+unsafe impl Send for Event {}
+
+struct State {
+    rng: Rng,
+    /// By when they are due.
+    events: BTreeMap<(Instant, u64), Event>,
+    /// The address and length behind each key.
+    regions: HashMap<u64, (usize, usize)>,
+    traffic: Traffic,
+    woken: bool,
+    aborted: bool,
+}
+
+struct Node {
+    state: Mutex<State>,
+    arrival: Condvar,
+}
+
+pub(super) struct Wires {
+    nodes: Vec<Node>,
+    weather: Weather,
+    /// Keys are never used twice, so a stale one cannot pass for a live one.
+    serial: AtomicU64,
+    pub(super) token: AtomicU64,
+    pub(super) overtakings: AtomicU64,
+    pub(super) violations: Mutex<Vec<String>>,
+}
+
+impl Wires {
+    pub(super) fn new(ranks: usize, weather: Weather) -> Self {
+        let mut seeds = Rng(weather.seed);
+        let node = |_| {
+            let (events, regions, traffic, woken, aborted) = Default::default();
+            let state = State { rng: Rng(seeds.bits()), events, regions, traffic, woken, aborted };
+            Node { state: Mutex::new(state), arrival: Condvar::new() }
+        };
+        let (serial, token, overtakings, violations) = Default::default();
+        Self { nodes: (0..ranks).map(node).collect(), weather, serial, token, overtakings, violations }
+    }
+
+    fn state(&self, rank: usize) -> MutexGuard<'_, State> {
+        self.nodes[rank].state.lock().unwrap()
+    }
+
+    pub(super) fn traffic(&self, rank: usize) -> Traffic {
+        self.state(rank).traffic
+    }
+
+    /// Makes a message arrive before any that is sent later.
+    pub(super) fn inject(&self, rank: usize, message: &[u8]) {
+        self.schedule(rank, Duration::ZERO, Event::Message(message.into()));
+    }
+
+    fn schedule(&self, rank: usize, delay: Duration, event: Event) {
+        let mut state = self.state(rank);
+        let due = (Instant::now() + delay, self.serial.fetch_add(1, Relaxed));
+        if state.events.last_key_value().is_some_and(|last| due < *last.0) {
+            self.overtakings.fetch_add(1, Relaxed);
+        }
+        state.events.insert(due, event);
+        self.nodes[rank].arrival.notify_all();
+    }
+
+    /// Moves the data of a transfer, if its key is live and covers it.
+    fn land(&self, Transfer { direction, endpoint, local, len, remote, key }: Transfer) -> Result<()> {
+        // The lock holds a deregistration off.
+        let target = self.state(endpoint.0 as usize);
+        let covers =
+            |&&(start, size): &&(usize, usize)| start as u64 <= remote && remote as usize + len <= start + size;
+        if target.regions.get(&key).filter(covers).is_none() {
+            let reason = format!("key {key} does not give {len} bytes at {remote:#x} of rank {}", endpoint.0);
+            self.violations.lock().unwrap().push(reason.clone());
+            return Err(Error::Fabric { reason });
+        }
+        let remote = std::ptr::with_exposed_provenance_mut::<u8>(remote as usize);
+        let (from, to) = if direction == Direction::Write { (local, remote) } else { (remote, local) };
+        // SAFETY: the region is registered, and the local buffer is lent until the transfer is done.
+        unsafe { std::ptr::copy(from, to, len) };
+        Ok(())
+    }
+}
+
+pub(super) struct SimLink {
+    wires: Arc<Wires>,
+    rank: usize,
+    address: [u8; 4],
+    /// Held while an event is handled, so that an abort waits for it.
+    polling: Mutex<()>,
+}
+
+impl SimLink {
+    pub(super) fn new(wires: Arc<Wires>, rank: usize) -> Self {
+        Self { wires, rank, address: (rank as u32).to_le_bytes(), polling: Mutex::default() }
+    }
+
+    /// How long something will take, unless the link pretends to have no room for it.
+    fn admit(&self, count: impl FnOnce(&mut Traffic)) -> Result<Option<Duration>> {
+        let (mut state, weather) = (self.wires.state(self.rank), self.wires.weather);
+        if state.aborted {
+            return Err(Error::Fabric { reason: "the link has been aborted".into() });
+        }
+        if weather.refuses && state.rng.one_in(16) {
+            return Ok(None);
+        }
+        count(&mut state.traffic);
+        // Most are quick and a few are very slow, so that one can be overtaken by a whole round trip.
+        let limit = if state.rng.one_in(8) { weather.delay } else { weather.delay / 10 };
+        Ok(Some(limit.mul_f64(state.rng.below(1000) as f64 / 1000.0)))
+    }
+}
+
+struct Deregister(Arc<Wires>, usize, u64);
+
+impl Drop for Deregister {
+    fn drop(&mut self) {
+        self.0.state(self.1).regions.remove(&self.2);
+    }
+}
+
+// SAFETY: only `land` touches memory: a registered region, and a local buffer before `done` or an abort.
+unsafe impl Link for SimLink {
+    fn name(&self) -> &str {
+        "simulated"
+    }
+
+    fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    fn resolve(&self, address: &[u8]) -> Result<Endpoint> {
+        Ok(Endpoint(u32::from_le_bytes(address.try_into().unwrap()).into()))
+    }
+
+    fn max_message(&self) -> usize {
+        MAX_MESSAGE
+    }
+
+    fn max_transfer(&self) -> usize {
+        MAX_TRANSFER
+    }
+
+    fn send(&self, to: Endpoint, message: &[u8]) -> Result<bool> {
+        assert!(message.len() <= MAX_MESSAGE, "a message of {} bytes", message.len());
+        let (header, _) = Header::split(message).expect("the engine sends whole headers");
+        self.wires.token.store(header.token, Relaxed);
+        let delay = self.admit(|traffic| match header.purpose {
+            Purpose::Request => traffic.requests += 1,
+            Purpose::Reply => traffic.replies += 1,
+            Purpose::Barrier => traffic.barriers += 1,
+            Purpose::Ping | Purpose::Status => {}
+            _ => traffic.others += 1,
+        })?;
+        Ok(delay.map(|delay| self.wires.schedule(to.0 as usize, delay, Event::Message(message.into()))).is_some())
+    }
+
+    unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {
+        let (key, start) = (self.wires.serial.fetch_add(1, Relaxed), base.expose_provenance());
+        self.wires.state(self.rank).regions.insert(key, (start, len));
+        Ok(Registration { key, base: start as u64, guard: Box::new(Deregister(self.wires.clone(), self.rank, key)) })
+    }
+
+    unsafe fn transfer(&self, transfer: Transfer, done: Done) -> Result<Option<Done>> {
+        assert!((1..=MAX_TRANSFER).contains(&transfer.len), "a transfer of {} bytes", transfer.len);
+        let Some(delay) = self.admit(|traffic| traffic.transfers += 1)? else { return Ok(Some(done)) };
+        let copied = transfer.direction == Direction::Write && transfer.len <= COPIED_WRITE;
+        // SAFETY: the caller lends the buffer for this call at least.
+        let copy = copied.then(|| unsafe { std::slice::from_raw_parts(transfer.local, transfer.len) }.to_vec());
+        self.wires.schedule(self.rank, delay, Event::Transfer(transfer, copy, done));
+        Ok(None)
+    }
+
+    fn poll(&self, receive: &mut dyn FnMut(&[u8])) -> bool {
+        let _polling = self.polling.lock().unwrap();
+        let mut state = self.wires.state(self.rank);
+        let open = !state.aborted;
+        let Some(due) = state.events.first_entry().filter(|event| open && event.key().0 <= Instant::now()) else {
+            return false;
+        };
+        let event = due.remove();
+        drop(state);
+        match event {
+            Event::Message(message) => receive(&message),
+            Event::Transfer(transfer, mut copy, done) => {
+                let local = copy.as_mut().map_or(transfer.local, Vec::as_mut_ptr);
+                done(self.wires.land(Transfer { local, ..transfer }));
+            }
+        }
+        true
+    }
+
+    fn is_drained(&self) -> bool {
+        true
+    }
+
+    fn wait(&self, timeout: Duration) {
+        let mut state = self.wires.state(self.rank);
+        if !state.woken {
+            let next = state.events.first_key_value().map(|first| first.0.0.saturating_duration_since(Instant::now()));
+            let arrival = &self.wires.nodes[self.rank].arrival;
+            state = arrival.wait_timeout(state, next.unwrap_or(timeout).min(timeout)).unwrap().0;
+        }
+        state.woken = false;
+    }
+
+    fn wake(&self) {
+        self.wires.state(self.rank).woken = true;
+        self.wires.nodes[self.rank].arrival.notify_all();
+    }
+
+    fn abort(&self) {
+        let _polling = self.polling.lock().unwrap();
+        let mut state = self.wires.state(self.rank);
+        state.aborted = true;
+        let events = std::mem::take(&mut state.events);
+        drop((state, events));
+    }
+}

@@ -1,0 +1,161 @@
+//! Real windows on a simulated network, each rank a thread that is alone on its node.
+//!
+//! The seed fixes each rank's series of delays and refusals, but not how the system schedules the threads.
+
+mod link;
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Barrier, Mutex, RwLock, mpsc};
+use std::time::{Duration, Instant};
+
+use osc::internal::transport::port::Port;
+use osc::internal::transport::wire::{Header, Purpose};
+use osc::{Bootstrap, Rank, Result};
+
+pub use self::link::Traffic;
+use self::link::{SimLink, Wires};
+
+/// How the network behaves.
+#[derive(Clone, Copy, Debug)]
+pub struct Weather {
+    /// Decides the delays and refusals.
+    pub seed: u64,
+    /// The longest that a message or transfer takes.
+    pub delay: Duration,
+    /// Whether it sometimes has no room.
+    pub refuses: bool,
+}
+
+impl Weather {
+    /// Everything arrives at once, and in order.
+    pub const CALM: Self = Self { seed: 0, delay: Duration::ZERO, refuses: false };
+
+    /// Delays of up to 2 ms, and one refusal in 16.
+    pub fn rough(seed: u64) -> Self {
+        Self { seed, delay: Duration::from_millis(2), refuses: true }
+    }
+}
+
+struct Shared {
+    wires: Arc<Wires>,
+    barrier: Barrier,
+    parts: Vec<Mutex<Vec<u8>>>,
+    joined: RwLock<Vec<u8>>,
+}
+
+/// One simulated rank.
+pub struct Node {
+    /// Its number.
+    pub rank: Rank,
+    /// The number of ranks.
+    pub size: Rank,
+    port: Arc<Port>,
+    shared: Arc<Shared>,
+}
+
+impl Node {
+    /// Waits for all ranks, without using the network.
+    pub fn barrier(&self) {
+        self.shared.barrier.wait();
+    }
+
+    /// Every rank's value, without using the network.
+    pub fn all_gather<T: osc::Pod>(&self, value: T) -> Vec<T> {
+        let bytes = self.exchange(osc::bytemuck::bytes_of(&value));
+        bytes.chunks(size_of::<T>()).map(osc::bytemuck::pod_read_unaligned).collect()
+    }
+
+    /// What this rank sends while `body` runs.
+    pub fn traffic(&self, body: impl FnOnce() -> Result<()>) -> Result<Traffic> {
+        let before = self.shared.wires.traffic(self.rank as usize);
+        body()?;
+        let after = self.shared.wires.traffic(self.rank as usize);
+        Ok(Traffic {
+            requests: after.requests - before.requests,
+            replies: after.replies - before.replies,
+            barriers: after.barriers - before.barriers,
+            others: after.others - before.others,
+            transfers: after.transfers - before.transfers,
+        })
+    }
+
+    /// A header of this rank's, for the window that has sent last.
+    pub fn header(&self, purpose: Purpose, number: u64) -> Header {
+        let token = self.shared.wires.token.load(Relaxed);
+        Header { token, number, source: self.rank, sequence: 0, purpose, flags: 0 }
+    }
+
+    /// Makes any bytes arrive at a rank, before what is sent later.
+    pub fn inject(&self, to: Rank, message: &[u8]) {
+        self.shared.wires.inject(to as usize, message);
+    }
+
+    fn exchange(&self, mine: &[u8]) -> Vec<u8> {
+        let Shared { barrier, parts, joined, .. } = &*self.shared;
+        *parts[self.rank as usize].lock().unwrap() = mine.to_vec();
+        if barrier.wait().is_leader() {
+            *joined.write().unwrap() =
+                parts.iter().flat_map(|part| std::mem::take(&mut *part.lock().unwrap())).collect();
+        }
+        barrier.wait();
+        joined.read().unwrap().clone()
+    }
+}
+
+// SAFETY: `exchange` joins the ranks' bytes unchanged and in order.
+unsafe impl Bootstrap for Node {
+    fn own_rank(&self) -> Rank {
+        self.rank
+    }
+
+    fn rank_count(&self) -> Rank {
+        self.size
+    }
+
+    unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
+        Ok(self.exchange(mine))
+    }
+
+    fn port(&self) -> Option<Arc<Port>> {
+        Some(self.port.clone())
+    }
+}
+
+/// Runs `body` on each rank, and gives how often something overtook something else.
+///
+/// # Panics
+/// If a rank fails or hangs, or a transfer comes with a key that is stale or does not cover it.
+pub fn simulate(size: Rank, weather: Weather, body: impl Fn(&Node) -> Result<()> + Send + Sync + 'static) -> u64 {
+    let (ranks, wires) = (size as usize, Arc::new(Wires::new(size as usize, weather)));
+    let parts = (0..ranks).map(|_| Mutex::default()).collect();
+    let shared = Arc::new(Shared { wires: wires.clone(), barrier: Barrier::new(ranks), parts, joined: <_>::default() });
+    let (body, (report, reports)) = (Arc::new(body), mpsc::channel());
+    let start = |rank| {
+        let (shared, body, report) = (shared.clone(), body.clone(), report.clone());
+        let run = move || {
+            let port = Port::with_link(Arc::new(SimLink::new(shared.wires.clone(), rank as usize)))?;
+            let node = Node { rank, size, port, shared };
+            body(&node)?;
+            node.barrier();
+            node.port.close_network();
+            Ok::<_, osc::Error>(())
+        };
+        let thread = std::thread::Builder::new().name(format!("rank {rank}"));
+        thread.spawn(move || report.send((rank, catch_unwind(AssertUnwindSafe(run)))).is_ok()).unwrap()
+    };
+    let threads = Vec::from_iter((0..size).map(start));
+    let deadline = Instant::now() + Duration::from_secs(120 + ranks as u64 / 8);
+    for _ in 0..size {
+        let outcome = reports.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        assert_eq!(*wires.violations.lock().unwrap(), [""; 0], "{weather:?}");
+        match outcome.unwrap_or_else(|_| panic!("the simulation hangs: {weather:?}")) {
+            (_, Ok(Ok(()))) => {}
+            (rank, Ok(Err(error))) => panic!("rank {rank}: {error}: {weather:?}"),
+            (_, Err(panic)) => resume_unwind(panic),
+        }
+    }
+    threads.into_iter().for_each(|thread| _ = thread.join());
+    osc::internal::reap();
+    wires.overtakings.load(Relaxed)
+}

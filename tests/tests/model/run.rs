@@ -1,0 +1,218 @@
+//! Runs one rank's part of a random program on a real window, and compares every result with the model's.
+
+use std::collections::BTreeSet;
+
+use osc::{
+    Address, Assert, Bootstrap, Buffer, DynamicWindow, Epoch, Holds, LockKind, Op, Rank, Request, Result, Window,
+};
+use osc_tests::rng::Rng;
+
+use crate::program::{Form, Kind, Model, Operation, Phase, Shape, Sync, Value};
+
+const PHASES: usize = 8;
+
+/// The program that `seed` names. All ranks of `group` call it.
+pub fn program(group: &impl Bootstrap, seed: u64, one_node: bool) -> Result<()> {
+    let mut rng = Rng(seed);
+    // The seed's residues pick these, so that consecutive seeds cover them all.
+    let flavour = seed % if one_node { 7 } else { 6 };
+    match rng.below(4) {
+        0 => with_flavour::<u8>(group, flavour, rng, seed),
+        1 => with_flavour::<i32>(group, flavour, rng, seed),
+        2 => with_flavour::<u64>(group, flavour, rng, seed),
+        _ => with_flavour::<f64>(group, flavour, rng, seed),
+    }
+}
+
+fn all_gather(group: &dyn Bootstrap, value: u64) -> Result<Vec<u64>> {
+    // SAFETY: all ranks come here at the same step, when none is creating a window.
+    let bytes = unsafe { group.allgather(&value.to_ne_bytes()) }?;
+    Ok(bytes.chunks(8).map(osc::bytemuck::pod_read_unaligned).collect())
+}
+
+fn with_flavour<E: Value>(group: &impl Bootstrap, flavour: u64, rng: Rng, seed: u64) -> Result<()> {
+    let model = Model::<E>::new(rng, group.rank_count());
+    let len = model.memory[group.own_rank() as usize].len();
+    let (mut private, directory) = (vec![E::zeroed(); len], tempfile::tempdir().unwrap());
+    let window = match flavour {
+        0 => Window::allocate(group, len)?,
+        1 => {
+            let window = Window::create(group, private)?;
+            Runner::new(group, &window, &|_, index| index, window.local().as_ptr(), seed).run(model)?;
+            return Ok(window.free().map(drop)?);
+        }
+        // SAFETY: the memory outlives the window, and is read only between epochs.
+        2 => unsafe { Window::create_raw(group, private.as_mut_ptr(), len) }?,
+        // SAFETY: nothing else knows of the file.
+        3 => unsafe { Window::map_file(group, directory.path().join("window"), len) }?,
+        4 | 5 => {
+            let window = DynamicWindow::create_dynamic(group)?;
+            let base = match flavour {
+                4 => window.attach(Buffer::<E>::new(len)?)?.view().as_ptr(),
+                // SAFETY: as for `create_raw`.
+                _ => unsafe { window.attach_raw(private.as_mut_ptr(), len) }.map(|_| private.as_mut_ptr())?,
+            };
+            let starts = all_gather(group, base.addr() as u64)?;
+            let place = |rank: Rank, index| Address::from(starts[rank as usize]).index::<E>(index);
+            Runner::new(group, &window, &place, base, seed).run(model)?;
+            return Ok(window.free()?);
+        }
+        _ => Window::allocate_shared(group, len)?,
+    };
+    Runner::new(group, &window, &|_, index| index, window.local().as_ptr(), seed).run(model)?;
+    Ok(window.free()?)
+}
+
+struct Runner<'a, E, T: Holds<E>, M> {
+    group: &'a dyn Bootstrap,
+    window: &'a Window<T, M>,
+    place: &'a dyn Fn(Rank, usize) -> T::Offset,
+    base: *mut E,
+    seed: u64,
+}
+
+/// A local buffer with `values` where the shape says, and something else in its gaps.
+fn scatter<E: Value>(shape: &Shape, values: &[E]) -> Vec<E> {
+    let mut buffer = vec![E::from_bits(0x5a5a); shape.room];
+    shape.indices.iter().zip(values).for_each(|(&index, &value)| buffer[index] = value);
+    buffer
+}
+
+impl<'a, E: Value, T: Holds<E>, M> Runner<'a, E, T, M> {
+    fn new(
+        group: &'a dyn Bootstrap,
+        window: &'a Window<T, M>,
+        place: &'a dyn Fn(Rank, usize) -> T::Offset,
+        base: *mut E,
+        seed: u64,
+    ) -> Self {
+        Self { group, window, place, base, seed }
+    }
+
+    fn run(&self, mut model: Model<E>) -> Result<()> {
+        let me = self.window.rank();
+        // SAFETY: this is the window's memory, and it is used only while no epoch can reach it.
+        let memory = |len| if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.base, len) } };
+        memory(model.memory[me as usize].len()).copy_from_slice(&model.memory[me as usize]);
+        for _ in 0..PHASES {
+            self.window.sync();
+            all_gather(self.group, 0)?;
+            let phase = model.phase();
+            self.phase(&phase)?;
+            let expected = &model.memory[me as usize];
+            self.compare(memory(expected.len()), expected, format_args!("the window after {:?}", phase.sync));
+            let notified = phase.operations.iter().filter(|it| it.target == me && it.form == Form::Notified).count();
+            assert_eq!(self.window.take_notifications(0)?, notified as u64, "seed {}", self.seed);
+        }
+        Ok(())
+    }
+
+    fn compare(&self, found: &[E], expected: &[E], what: std::fmt::Arguments<'_>) {
+        if let Some(index) = (0..expected.len()).find(|&index| found[index] != expected[index]) {
+            let (seed, rank, found, expected) = (self.seed, self.window.rank(), found[index], expected[index]);
+            panic!("seed {seed}, rank {rank}: element {index} of {what} is {found:?}, not {expected:?}");
+        }
+    }
+
+    /// When it returns, this rank's window has had all of the phase's operations.
+    fn phase(&self, Phase { sync, operations }: &Phase<E>) -> Result<()> {
+        let (window, me) = (self.window, self.window.rank());
+        let mine = || operations.iter().filter(|it| it.origin == me);
+        let targets = Vec::from_iter(BTreeSet::from_iter(mine().map(|it| it.target)));
+        match sync {
+            Sync::Fence => {
+                let epoch = window.fence()?;
+                self.issue(&epoch, &mut mine(), &|_| unreachable!())?;
+                return epoch.close();
+            }
+            Sync::Pscw => {
+                let origins = BTreeSet::from_iter(operations.iter().filter(|it| it.target == me).map(|it| it.origin));
+                window.post(&Vec::from_iter(origins))?;
+                let epoch = window.start(&targets)?;
+                self.issue(&epoch, &mut mine(), &|_| unreachable!())?;
+                epoch.complete()?;
+                return window.wait();
+            }
+            Sync::LockAll | Sync::LockAllUnchecked => {
+                let epoch =
+                    window.lock_all_with(if *sync == Sync::LockAll { Assert::empty() } else { Assert::NO_CHECK })?;
+                self.issue(&epoch, &mut mine(), &|rank| epoch.flush(rank))?;
+                epoch.unlock()?;
+            }
+            Sync::Shared | Sync::Exclusive => {
+                for target in targets {
+                    let epoch = window
+                        .lock(if *sync == Sync::Shared { LockKind::Shared } else { LockKind::Exclusive }, target)?;
+                    self.issue(&epoch, &mut mine().filter(|it| it.target == target), &|_| epoch.flush())?;
+                    epoch.unlock()?;
+                }
+            }
+        }
+        // The target hears of the unlocks by another channel.
+        all_gather(self.group, 0).map(|_| window.sync())
+    }
+
+    fn issue(
+        &self,
+        epoch: &Epoch<'_, T>,
+        operations: &mut dyn Iterator<Item = &Operation<E>>,
+        flush: &dyn Fn(Rank) -> Result<()>,
+    ) -> Result<()> {
+        let mut requests = Vec::new();
+        for operation in operations {
+            requests.extend(self.start(epoch, operation, flush)?.map(|request| (operation, request)));
+            if operation.flush {
+                flush(operation.target)?;
+            }
+        }
+        requests.into_iter().try_for_each(|(operation, request)| request.wait().map(|got| self.check(operation, &got)))
+    }
+
+    fn check(&self, Operation { kind, form, target, shapes, old, .. }: &Operation<E>, result: &[E]) {
+        if matches!(kind, Kind::Get | Kind::Fetch(_) | Kind::CompareSwap(_)) {
+            self.compare(result, &scatter(&shapes[2], old), format_args!("a {form:?} {kind:?} from rank {target}"));
+        }
+    }
+
+    fn start<'e>(
+        &self,
+        epoch: &'e Epoch<'_, T>,
+        operation: &Operation<E>,
+        flush: &dyn Fn(Rank) -> Result<()>,
+    ) -> Result<Option<Request<'e, E>>> {
+        let &Operation { target: rank, offset, kind, form, ref shapes, ref data, ref old, .. } = operation;
+        let (at, [target, from, to]) = ((self.place)(rank, offset), shapes.each_ref().map(|shape| &shape.layout));
+        let (origin, mut result) = (scatter(&shapes[1], data), scatter(&shapes[2], &[]));
+        match (kind, form) {
+            (Kind::Put, Form::Request) => return epoch.rput(origin, rank, at).map(Some),
+            (Kind::Get, Form::Request) => return epoch.rget(result, rank, at).map(Some),
+            (Kind::Accumulate(op), Form::Request) => return epoch.raccumulate(origin, rank, at, op).map(Some),
+            (Kind::Fetch(op), Form::Request) => return epoch.rget_accumulate(&origin, result, rank, at, op).map(Some),
+            (Kind::Put, Form::Notified) => epoch.put_notify(&origin, rank, at, 0)?,
+            (Kind::Get, Form::Notified) => epoch.get_notify(&mut result, rank, at, 0)?,
+            (Kind::Accumulate(op), Form::Notified) => epoch.accumulate_notify(&origin, rank, at, op, 0)?,
+            (Kind::Put, Form::Layouts) => epoch.put_with((&origin, from), rank, at, target)?,
+            (Kind::Get, Form::Layouts) => epoch.get_with((&mut result, to), rank, at, target)?,
+            (Kind::Accumulate(op), Form::Layouts) => epoch.accumulate_with((&origin, from), rank, at, target, op)?,
+            (Kind::Fetch(op), Form::Layouts) => {
+                epoch.get_accumulate_with((&origin, from), (&mut result, to), rank, at, target, op)?
+            }
+            (Kind::Put, _) => epoch.put(&origin, rank, at)?,
+            (Kind::Get, _) => epoch.get(&mut result, rank, at)?,
+            (Kind::Accumulate(op), _) => epoch.accumulate(&origin, rank, at, op)?,
+            (Kind::Fetch(op), _) => epoch.get_accumulate(&origin, &mut result, rank, at, op)?,
+            (Kind::CompareSwap(equal), _) => {
+                let compare = if equal { old[0] } else { old[0].combine(Op::Sum, E::from_bits(1)) };
+                result[0] = epoch.compare_and_swap(origin[0], compare, rank, at)?;
+            }
+            (Kind::Increment, _) => {
+                epoch.get(&mut result, rank, at)?;
+                flush(rank)?;
+                result.iter_mut().zip(origin).for_each(|(element, more)| *element = element.combine(Op::Sum, more));
+                epoch.put(&result, rank, at)?;
+            }
+        }
+        self.check(operation, &result);
+        Ok(None)
+    }
+}

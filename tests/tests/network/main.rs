@@ -1,0 +1,15 @@
+//! The protocol between nodes, on a simulated network that delays, reorders and refuses.
+
+mod forged;
+mod keys;
+mod order;
+mod traffic;
+
+use osc::{Rank, Result};
+use osc_tests::sim::{Node, Weather, simulate};
+
+/// Runs `body` under several seeds, and checks that the network did reorder.
+fn in_rough_weather(ranks: Rank, body: fn(&Node) -> Result<()>) {
+    let overtakings: u64 = (1..=3).map(|seed| simulate(ranks, Weather::rough(seed), body)).sum();
+    assert!(overtakings > 0, "nothing was reordered");
+}

@@ -1,0 +1,74 @@
+//! What each common sequence costs, in messages.
+
+use osc::{Assert, LockKind, Op, Result, Window};
+use osc_tests::sim::{Node, Traffic, Weather, simulate};
+
+const NONE: Traffic = Traffic { requests: 0, replies: 0, barriers: 0, others: 0, transfers: 0 };
+const ONE_REQUEST: Traffic = Traffic { requests: 1, ..NONE };
+
+/// Rank 0 runs `origin` on a window whose key it has already.
+fn from_rank_0(origin: fn(&Node, &Window<u64>) -> Result<()>) {
+    simulate(2, Weather::CALM, move |node| {
+        let window = Window::<u64>::allocate(node, 1000)?;
+        if node.rank == 0 {
+            window.lock(LockKind::Shared, 1)?.get(&mut [0; 1000], 1, 0)?;
+            origin(node, &window)?;
+        }
+        node.barrier();
+        Ok(window.free()?)
+    });
+}
+
+#[test]
+fn sixty_four_small_puts_and_a_flush_are_one_request() {
+    from_rank_0(|node, window| {
+        let epoch = window.lock_all()?;
+        let puts = || (0..64).try_for_each(|index| epoch.put(&[index as u64 + 1], 1, 2 * index));
+        assert_eq!(node.traffic(|| puts().and_then(|()| epoch.flush(1)))?, ONE_REQUEST);
+        assert_eq!(epoch.fetch_and_op(0, 1, 126, Op::NoOp)?, 64);
+        epoch.unlock()
+    });
+}
+
+#[test]
+fn a_lone_put_or_get_is_one_transfer_and_an_idle_flush_is_nothing() {
+    from_rank_0(|node, window| {
+        let (epoch, one_transfer) = (window.lock_all()?, Traffic { transfers: 1, ..NONE });
+        assert_eq!(node.traffic(|| epoch.put(&[1], 1, 0).and_then(|()| epoch.flush(1)))?, one_transfer);
+        assert_eq!(node.traffic(|| epoch.get(&mut [0], 1, 0))?, one_transfer);
+        assert_eq!(node.traffic(|| epoch.flush_all())?, NONE);
+        epoch.unlock()
+    });
+}
+
+#[test]
+fn lock_put_and_unlock_are_one_request() {
+    from_rank_0(|node, window| {
+        let epoch = || window.lock(LockKind::Exclusive, 1).and_then(|epoch| epoch.put(&[1], 1, 0).and(epoch.unlock()));
+        assert_eq!(node.traffic(epoch)?, ONE_REQUEST);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_notified_put_is_one_message_with_no_reply() {
+    simulate(2, Weather::CALM, |node| {
+        let window = Window::<u64>::allocate(node, 1)?;
+        let epoch = window.lock_all_with(Assert::NO_CHECK)?;
+        let traffic = node.traffic(|| {
+            node.barrier();
+            if node.rank == 0 {
+                epoch.put_notify(&[42], 1, 0, 0)?;
+            } else {
+                window.wait_notifications(0, 1)?;
+                assert_eq!(window.local().load(0)?, 42);
+            }
+            node.barrier();
+            Ok(())
+        })?;
+        assert_eq!(traffic, if node.rank == 0 { ONE_REQUEST } else { NONE });
+        node.barrier();
+        epoch.unlock()?;
+        Ok(window.free()?)
+    });
+}

@@ -1,0 +1,90 @@
+//! Memory for each rank, and messages for each fence, as the simulated job grows.
+//!
+//! It is alone in its program because it counts the process's allocations. `OSC_TEST_FULL=1` goes up to 4,096 ranks.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
+
+use osc::{Op, Rank, Window};
+use osc_tests::sim::{Node, Weather, simulate};
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: it passes every call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// The bytes that the process has allocated, while all ranks stand still.
+fn live(node: &Node) -> usize {
+    node.barrier();
+    let bytes = LIVE.load(Relaxed);
+    node.barrier();
+    bytes
+}
+
+/// The private bytes of a window for each rank, after exchanges with two neighbours.
+fn measure(ranks: Rank) -> usize {
+    const FENCES: u64 = 3;
+    let (report, reports) = mpsc::channel();
+    simulate(ranks, Weather::rough(ranks as u64), move |node| {
+        let before = live(node);
+        let window = Window::<u64>::allocate(node, 2)?;
+        let mut epoch = window.fence()?;
+        let (left, right) = ((node.rank + ranks - 1) % ranks, (node.rank + 1) % ranks);
+        let traffic = node.traffic(|| {
+            (0..FENCES).try_for_each(|_| {
+                epoch.accumulate(&[node.rank as u64], left, 1, Op::Sum)?;
+                epoch.accumulate(&[node.rank as u64], right, 0, Op::Sum)?;
+                epoch.fence()
+            })
+        })?;
+        assert_eq!(window.local().to_vec(), [FENCES * left as u64, FENCES * right as u64]);
+        // A message that was refused may leave just before or after the counting, but no fence can end without it.
+        let rounds = u64::from(ranks.ilog2());
+        assert!(traffic.barriers.abs_diff(FENCES * rounds) <= rounds, "{ranks} ranks: {traffic:?}");
+        assert_eq!((traffic.requests, traffic.others, traffic.transfers), (2 * FENCES, 0, 0));
+        epoch.close()?;
+        let bytes = (live(node) - before) / ranks as usize;
+        let barriers = node.all_gather(traffic.barriers).iter().sum::<u64>() as f64 / (FENCES * ranks as u64) as f64;
+        assert_eq!(barriers.round(), rounds as f64);
+        if node.rank == 0 {
+            println!("{ranks:5} ranks: {barriers:4.1} messages per rank and fence, {bytes:6} private bytes per rank");
+            report.send(bytes).unwrap();
+        }
+        Ok(window.free()?)
+    });
+    reports.recv().unwrap()
+}
+
+#[test]
+fn a_fence_is_logarithmic_and_memory_nearly_so() {
+    let mut sizes = vec![4, 16, 64, 256];
+    if osc_tests::full() {
+        sizes.extend([1024, 4096]);
+    } else {
+        osc_tests::skip("1,024 and 4,096 ranks are slow: set OSC_TEST_FULL=1");
+    }
+    for ranks in sizes {
+        // A peer for each partner in the barrier, and a few bytes of the address table for each rank.
+        let (bytes, allowed) = (measure(ranks), 8192 + 3072 * ranks.ilog2() as usize + 8 * ranks as usize);
+        assert!(bytes <= allowed, "{ranks} ranks take {bytes} bytes each");
+    }
+}
