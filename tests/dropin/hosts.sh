@@ -50,7 +50,7 @@ compile() {
 }
 
 build_programs() {
-    compile tripwire.so gcc "${cflags[@]}" -shared -fPIC "$here/programs/tripwire.c" &&
+    compile tripwire.so "$mpicc" "${cflags[@]}" -shared -fPIC "$here/programs/tripwire.c" &&
         compile jobs "$mpicc" "${cflags[@]}" "$here/programs/jobs.c" &&
         compile cases "$mpicc" "${cflags[@]}" "$here"/cases/*.c -lm
 }

@@ -1,4 +1,5 @@
 /* Preloaded behind the drop-in library, this stands in for the host's RMA: a call that falls through ends the job. */
+#include <mpi.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -7,10 +8,18 @@ static void trip(const char *call) {
     _exit(86);
 }
 
-#define WIRE(name)                                                                                                     \
-    void MPI_##name(void) { trip("MPI_" #name); }                                                                      \
-    void PMPI_##name(void) { trip("PMPI_" #name); }
+/* The assembler names keep clear of the prototypes in mpi.h. */
+#define SYMBOL(name)                                                                                                   \
+    void wire_##name(void) __asm__(#name);                                                                             \
+    void wire_##name(void) { trip(#name); }
+#define WIRE(name) SYMBOL(MPI_##name) SYMBOL(PMPI_##name)
+
+/* mpi4py calls the large-count forms if anything defines them. */
+#if MPI_VERSION >= 4
 #define WIRES(name) WIRE(name) WIRE(name##_c)
+#else
+#define WIRES(name) WIRE(name)
+#endif
 
 WIRES(Put)
 WIRES(Get)
