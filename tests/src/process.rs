@@ -1,6 +1,8 @@
 //! What this process uses, and what it may ask of the kernel.
 
 use std::fs;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -16,11 +18,27 @@ pub fn deny(calls: &[i64]) {
     seccompiler::apply_filter_all_threads(&program).expect("a seccomp filter");
 }
 
-/// From now on, any other system call by this thread kills the process with `SIGSYS`.
-pub fn allow_only(calls: &[i64]) {
-    // Freeing it afterwards could be a system call.
-    let program = filter(calls, SeccompAction::Allow, SeccompAction::KillProcess).leak();
-    seccompiler::apply_filter(program).expect("a seccomp filter");
+/// Runs `body` in a new thread, once to warm up and once more with each of its system calls trapped and not made.
+/// Gives the number of those, and how much the thread's `counter` grew meanwhile. Use it only in a rank.
+pub fn count_calls(
+    body: &mut (dyn FnMut() -> osc::Result<()> + Send),
+    counter: fn() -> u64,
+) -> osc::Result<(u64, u64)> {
+    thread_local!(static TRAPPED: AtomicU64 = const { AtomicU64::new(0) });
+    extern "C" fn trapped(_: libc::c_int) {
+        TRAPPED.with(|count| count.fetch_add(1, Relaxed));
+    }
+    // SAFETY: the handler only counts.
+    unsafe { libc::signal(libc::SIGSYS, trapped as *const () as libc::sighandler_t) };
+    let program = filter(&[libc::SYS_rt_sigreturn, libc::SYS_exit], SeccompAction::Allow, SeccompAction::Trap);
+    let measure = || {
+        body()?;
+        seccompiler::apply_filter(&program).expect("a seccomp filter");
+        let before = counter();
+        body()?;
+        Ok((TRAPPED.with(|count| count.load(Relaxed)), counter() - before))
+    };
+    std::thread::scope(|scope| scope.spawn(measure).join().expect("no panic"))
 }
 
 /// The number of open descriptors.
