@@ -54,25 +54,34 @@ impl Core {
         len: usize,
         run: impl FnOnce(&Peer, *mut u8, u64) -> bool,
     ) -> bool {
-        let attempt = || {
-            let peer = self.peers.cached(rank)?;
-            let offset = displacement.checked_mul(peer.unit)?;
-            let (target, _pinned) = match peer.mapped.locate(offset, len) {
-                Some(target) => (target, None),
-                None => {
-                    // SAFETY: a table entry lasts as long as its window.
-                    let node = unsafe { peer.hint.load(Acquire).as_ref() }?;
-                    let (region, pinned) = node.enter(pins::current()?, self.fences)?;
-                    let into = offset.wrapping_sub(region.shared_start);
-                    if into >= region.shared_len || len as u64 > region.shared_len - into {
-                        return None;
-                    }
-                    (peer.local.as_ref()?.process.segment().mapped(region.shared_offset + into)?, Some(pinned))
+        self.try_mapped(rank, displacement, len, run).unwrap_or(false)
+    }
+
+    /// Not a closure, which the compiler would leave out of line.
+    #[inline(always)]
+    fn try_mapped(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        len: usize,
+        run: impl FnOnce(&Peer, *mut u8, u64) -> bool,
+    ) -> Option<bool> {
+        let peer = self.peers.cached(rank)?;
+        let offset = displacement.checked_mul(peer.unit)?;
+        let (target, _pinned) = match peer.mapped.locate(offset, len) {
+            Some(target) => (target, None),
+            None => {
+                // SAFETY: a table entry lasts as long as its window.
+                let node = unsafe { peer.hint.load(Acquire).as_ref() }?;
+                let (region, pinned) = node.enter(pins::current()?, self.fences)?;
+                let into = offset.wrapping_sub(region.shared_start);
+                if into >= region.shared_len || len as u64 > region.shared_len - into {
+                    return None;
                 }
-            };
-            Some(self.epoch.admit(&peer.access) && run(peer, target, offset))
+                (peer.local.as_ref()?.process.segment().mapped(region.shared_offset + into)?, Some(pinned))
+            }
         };
-        attempt().unwrap_or(false)
+        Some(self.epoch.admit(&peer.access) && run(peer, target, offset))
     }
 
     /// Copies `len` bytes to the target.
