@@ -1,0 +1,24 @@
+//! A request that passes the check decodes to its end, fetches what the check said, and encodes to the same records.
+
+#![no_main]
+
+use osc::internal::transport::wire::{Header, Record, check_request};
+
+const LIMIT: usize = 64 << 10;
+
+libfuzzer_sys::fuzz_target!(|message: &[u8]| {
+    let Some((_, mut body)) = Header::split(message) else { return };
+    let Some(promised) = check_request(body, LIMIT) else { return };
+    let mut fetched = 0;
+    while !body.is_empty() {
+        let (record, data) = Record::decode(&mut body).expect("the check has passed");
+        assert_eq!(data.len(), record.sent());
+        fetched += record.fetched();
+        let mut again = Vec::new();
+        record.encode(&mut again);
+        again.extend(data);
+        let (decoded, same) = Record::decode(&mut &again[..]).expect("it has just been encoded");
+        assert_eq!((decoded.fetched(), same), (record.fetched(), data));
+    }
+    assert!(fetched == promised && fetched <= LIMIT);
+});
