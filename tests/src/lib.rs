@@ -16,7 +16,11 @@
 //! });
 //! ```
 
+mod claims;
 mod flavour;
+#[cfg(all(doctest, feature = "mpi"))]
+#[doc = include_str!(concat!(env!("OUT_DIR"), "/manual.md"))]
+mod manual {}
 pub mod process;
 mod ranks;
 pub mod rng;

@@ -1,0 +1,3 @@
+//! The README's first Rust block.
+
+include!(concat!(env!("OUT_DIR"), "/readme.rs"));

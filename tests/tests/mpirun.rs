@@ -1,0 +1,145 @@
+//! Windows over rsmpi's communicators. Each test starts itself again under Open MPI's `mpirun`.
+
+use std::process::Command;
+
+use mpi::environment::Universe;
+use mpi::topology::Color;
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
+use osc::{Address, Buffer, DynamicWindow, Error, LockKind, Op, Result, Window};
+use osc_tests::{LOOPBACK, Transport, this_test};
+
+const MPIRUN: [&str; 8] = ["timeout", "--kill-after=10", "120", "mpirun", "--oversubscribe", "--bind-to", "none", "-n"];
+const TRANSPORTS: [Transport; 3] = [Transport::Mapped, Transport::Mailbox, Transport::Fabric];
+
+/// Gives the standard output and error of a job that must succeed.
+fn output(command: &mut Command) -> (String, String) {
+    command.envs(LOOPBACK).envs([
+        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+        ("OMPI_MCA_pml", "ob1"),
+        ("OMPI_MCA_btl", "self,vader"),
+        ("OMPI_MCA_mpi_yield_when_idle", "1"),
+        // So a long message needs calls at both ends.
+        ("OMPI_MCA_btl_vader_single_copy_mechanism", "none"),
+    ]);
+    let output = command.output().expect("timeout runs");
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success(), "{command:?}: {}\n{stdout}\n{stderr}", output.status);
+    (stdout, stderr)
+}
+
+/// Runs `body` on each transport, and gives each job's standard error.
+fn mpirun(ranks: usize, body: impl FnOnce(Universe) -> Result<()>) -> Vec<String> {
+    if std::env::var_os("OSC_TEST_TRANSPORT").is_some() {
+        body(mpi::initialize().unwrap()).unwrap();
+        println!("this rank is done");
+        return Vec::new();
+    }
+    let run = |transport: Transport| {
+        let mut command = this_test(&[&MPIRUN[..], &[&ranks.to_string()]].concat());
+        let (stdout, stderr) = output(command.envs(transport.environment(0, 1)));
+        assert_eq!(stdout.matches("this rank is done").count(), ranks, "{stdout}");
+        stderr
+    };
+    TRANSPORTS.map(run).into()
+}
+
+/// Each rank adds one to every rank under a lock, and again under a fence.
+fn count_and_free<M: Default>(window: Window<i32, M>) -> Result<()> {
+    for rank in 0..window.size() {
+        window.lock(LockKind::Exclusive, rank)?.accumulate(&[1], rank, 0, Op::Sum)?;
+    }
+    let epoch = window.fence()?;
+    (0..window.size()).try_for_each(|rank| epoch.accumulate(&[1], rank, 0, Op::Sum))?;
+    epoch.close()?;
+    assert_eq!(window.local().load(0)?, 2 * window.size());
+    Ok(window.free().map(drop)?)
+}
+
+#[test]
+fn the_readme_s_program_runs() {
+    let (stdout, _) = output(Command::new(MPIRUN[0]).args(&MPIRUN[1..]).args(["2", env!("CARGO_BIN_EXE_readme")]));
+    for words in ["rank 0 drew", "rank 1 drew", "ticket 0", "ticket 1"] {
+        assert!(stdout.contains(words), "{stdout}");
+    }
+}
+
+#[test]
+fn any_communicator_serves_and_may_be_dropped_first() {
+    mpirun(3, |universe| {
+        let world = universe.world();
+        let part = |color| world.split_by_color_with_key(Color::with_value(color), -world.rank()).unwrap();
+        count_and_free(Window::allocate(&world, 1)?)?;
+        count_and_free(Window::create(&world, vec![0])?)?;
+        for communicator in [world.duplicate(), part(world.rank() % 2), part(world.rank()), world.split_shared(0)] {
+            let windows = [Window::allocate(&communicator, 1)?, Window::allocate_shared(&communicator, 1)?];
+            assert_eq!((windows[0].rank(), windows[0].size()), (communicator.rank(), communicator.size()));
+            drop(communicator);
+            windows.into_iter().try_for_each(count_and_free)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn one_rank_alone() {
+    mpirun(1, |universe| count_and_free(Window::allocate(&universe.world(), 1)?));
+}
+
+#[test]
+fn a_window_outlives_the_universe() {
+    mpirun(2, |universe| {
+        let world = universe.world();
+        let window = Window::allocate(&world, 1)?;
+        drop(universe);
+        let reason = "MPI is not initialised, or has been finalised".into();
+        assert_eq!(Window::<u8>::allocate(&world, 1).err(), Some(Error::InvalidArgument { reason }));
+        count_and_free(window)
+    });
+}
+
+#[test]
+fn each_side_progresses_while_a_rank_waits_in_the_other() {
+    mpirun(2, |universe| {
+        let (world, long) = (universe.world(), vec![7u8; 4 << 20]);
+        let (window, other) = (DynamicWindow::create_dynamic(&world)?, world.process_at_rank(1 - world.rank()));
+        let (region, mut addresses) = (window.attach(Buffer::<u64>::new(1)?)?, [Address::NULL; 2]);
+        world.all_gather_into(&region.address(), &mut addresses);
+        if world.rank() == 0 {
+            // Rank 1 reaches the fence only once this message is through.
+            mpi::request::scope(|scope| {
+                let send = other.immediate_send(scope, &long);
+                let fenced = window.fence().and_then(|epoch| epoch.close());
+                send.wait();
+                fenced
+            })?;
+            // And it sends only once its update is complete.
+            assert_eq!((other.receive::<u64>().0, region.view().load(0)?), (0, 5));
+        } else {
+            assert!(other.receive_vec::<u8>().0 == long);
+            window.fence()?.close()?;
+            let old = window.lock(LockKind::Exclusive, 0)?.fetch_and_op(5u64, 0, addresses[0], Op::Sum)?;
+            other.send(&old);
+        }
+        Ok(window.free()?)
+    });
+}
+
+#[test]
+fn finalize_is_silent_about_an_idle_window_and_names_a_held_lock() {
+    let logs = mpirun(2, |universe| {
+        let world = universe.world();
+        let [_idle, locked] = [(); 2].map(|()| Box::leak(Box::new(Window::<u8>::allocate(&world, 1).unwrap())));
+        if world.rank() == 0 {
+            let lock = locked.lock(LockKind::Exclusive, 1)?;
+            lock.get(&mut [0], 1, 0)?;
+            std::mem::forget(lock);
+        }
+        world.barrier();
+        Ok(())
+    });
+    for log in logs {
+        let said = Vec::from_iter(log.lines().filter(|line| line.starts_with("osc: ")));
+        assert!(matches!(said[..], [line] if line.ends_with("but the lock on rank 1 is held")), "{log}");
+    }
+}
