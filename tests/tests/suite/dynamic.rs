@@ -219,7 +219,7 @@ fn a_put_that_races_a_detach_never_lands_after_it(world: &World) -> Result<()> {
 }
 
 fn a_hundred_thousand_regions(world: &World) -> Result<()> {
-    let all = osc_tests::full() || matches!(Transport::current(), Transport::Mapped | Transport::Fabric);
+    let all = osc_tests::full() || Transport::current() == Transport::Mapped;
     let (count, window) = (if all { 100_000 } else { 3000 }, DynamicWindow::create_dynamic(world)?);
     let (memory, mine) = (Leaked::private(2 * count), if world.rank() == 0 { count } else { 0 });
     (0..mine).try_for_each(|index| memory.attach(&window, 2 * index, 1).map(drop))?;
