@@ -67,6 +67,11 @@ pub unsafe trait Link: Send + Sync {
     /// This endpoint's address, of at most [`MAX_ADDRESS`] bytes.
     fn address(&self) -> &[u8];
 
+    /// Refuses the address of a link that this one can never reach. It uses nothing.
+    fn check(&self, _address: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
     /// The endpoint at another link's address. Asking twice gives the same answer and uses nothing more.
     fn resolve(&self, address: &[u8]) -> Result<Endpoint>;
 

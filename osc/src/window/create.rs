@@ -261,7 +261,11 @@ fn directory(
     }
     let uniform = survey.extents.iter().all(|extent| *extent == survey.extents[0]);
     let extents = if uniform { survey.extents[..1].to_vec() } else { survey.extents.clone() };
-    Ok(Directory { seat: survey.node.partition_point(|&rank| rank < me), node, extents, addresses, address_stride })
+    let seat = survey.node.partition_point(|&rank| rank < me);
+    let directory = Directory { seat, node, extents, addresses, address_stride };
+    // If every rank's link suits rank 0's, all suit each other.
+    own.network.as_ref().map_or(Ok(()), |network| network.link.check(directory.address(0)))?;
+    Ok(directory)
 }
 
 impl Core {

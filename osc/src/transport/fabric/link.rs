@@ -101,16 +101,21 @@ unsafe impl Link for FabricLink {
         &self.address
     }
 
-    fn resolve(&self, address: &[u8]) -> Result<Endpoint> {
+    fn check(&self, address: &[u8]) -> Result<()> {
         let fits = if self.textual { address.len() <= MAX_ADDRESS } else { address.len() == self.address.len() };
         match address.strip_prefix(&self.address[..TAG]) {
-            Some(name) if fits => self.state.lock().queue.resolve(name),
+            Some(_) if fits => Ok(()),
             _ => Err(Error::fabric(format_args!(
                 "a peer's address is not of the provider and format used here ({}): \
                  give every rank the same FI_PROVIDER and kind of interface",
                 self.name
             ))),
         }
+    }
+
+    fn resolve(&self, address: &[u8]) -> Result<Endpoint> {
+        self.check(address)?;
+        self.state.lock().queue.resolve(&address[TAG..])
     }
 
     fn max_message(&self) -> usize {
