@@ -109,6 +109,8 @@ impl Ranks {
         let wrapper = self.wrappers.iter().filter(|wrapper| wrapper.0 == rank).flat_map(|wrapper| &wrapper.1);
         let mut command = this_test(&Vec::from_iter(wrapper.map(String::as_str)));
         command.stdout(Stdio::null()).envs(self.transport.environment(rank, self.size));
+        // A backtrace would push the panic's place out of the report.
+        command.env("RUST_BACKTRACE", "0");
         let own = self.env.iter().filter(|(only, ..)| only.is_none_or(|only| only == rank));
         command.envs(own.map(|(_, name, value)| (name, value)));
         command

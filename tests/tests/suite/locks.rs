@@ -136,7 +136,7 @@ fn a_writer_gets_its_turn_among_readers(world: &World) -> Result<()> {
 }
 
 fn an_exclusive_unlock_races_lock_all(world: &World) -> Result<()> {
-    let quick = Transport::current().uses_fabric() && !osc_tests::full();
+    let quick = Transport::current() != Transport::Mapped && !osc_tests::full();
     let (turns, pair) = (if quick { 500 } else { 10_000 }, world.split(world.rank() % 2, 0)?);
     let window = Window::<i32>::allocate(&pair, 1)?;
     let last = pair.size() - 1;
