@@ -92,7 +92,10 @@ fn mapped_paths_make_no_allocation_and_no_system_call() {
 #[test]
 fn allocations_and_system_calls_would_be_seen() {
     Ranks::new(1).run(|_| {
-        let mut run = || Ok(drop(std::hint::black_box(Box::new(std::os::unix::process::parent_id()))));
+        let mut run = || {
+            std::hint::black_box(Box::new(std::os::unix::process::parent_id()));
+            Ok(())
+        };
         assert_eq!(process::count_calls(&mut run, || ALLOCATIONS.get())?, (1, 1));
         Ok(())
     });

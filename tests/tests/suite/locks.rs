@@ -147,7 +147,7 @@ fn an_exclusive_unlock_races_lock_all(world: &World) -> Result<()> {
             window.lock_all()?.accumulate(&[1], last, 0, Op::Sum)?;
         }
     }
-    drop(window.fence()?);
+    window.fence()?.close()?;
     assert_eq!(window.local().load(0)?, if world.rank() == 2 { 2 * turns } else { 0 });
     Ok(window.free()?)
 }

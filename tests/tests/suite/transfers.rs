@@ -277,7 +277,10 @@ fn beyond_four_gibibytes(transport: Transport) {
     const LEN: usize = (4 << 30) + (1 << 20) + 1;
     let Some(mut job) = Ranks::new(2).on(transport).spawn(|world| {
         let window = match Window::<u8>::allocate(world, if world.rank() == 1 { LEN } else { 0 }) {
-            Err(error) if error.class() == osc::ErrorClass::NoMem => return Ok(eprintln!("too small: {error}")),
+            Err(error) if error.class() == osc::ErrorClass::NoMem => {
+                eprintln!("too small: {error}");
+                return Ok(());
+            }
             window => window?,
         };
         let marks = || (0..LEN).step_by(1 << 20).map(|at| (at, 1 + ((at >> 20) % 251) as u8));
