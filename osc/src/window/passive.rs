@@ -161,14 +161,14 @@ impl Core {
     pub fn flush(&self, rank: Rank) -> Result<()> {
         let peer = self.passive_peer("flush", rank)?;
         protocol::flush::<AtomicU64>();
-        if peer.channel.get().is_some() { self.flush_channel(peer, issued) } else { Ok(()) }
+        self.flush_peer(peer, issued)
     }
 
     /// Completes them at this end, so that their buffers are free.
     #[inline(always)]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         let peer = self.passive_peer("flush_local", rank)?;
-        if peer.channel.get().is_some() { self.flush_channel(peer, Channel::borrowed) } else { Ok(()) }
+        self.flush_peer(peer, Channel::borrowed)
     }
 
     /// [`Self::flush`] for every target.
@@ -194,7 +194,30 @@ impl Core {
     /// Orders this thread's own loads and stores of the window with other ranks' operations.
     pub fn sync(&self) {
         protocol::flush::<AtomicU64>();
+        if self.has_channels() {
+            self.send_gathered();
+        }
         self.breathe();
+    }
+
+    /// A rank that syncs or flushes itself may be polling for the answer to an operation that it never flushed, as
+    /// mpi4py's mutex does.
+    #[inline(never)]
+    fn send_gathered(&self) {
+        for (_, channel) in self.channels().filter(|(_, channel)| !channel.is_idle()) {
+            channel.send_up_to(u64::MAX);
+        }
+    }
+
+    #[inline(always)]
+    fn flush_peer(&self, peer: &Peer, last: fn(&Channel) -> u64) -> Result<()> {
+        if peer.channel.get().is_some() {
+            return self.flush_channel(peer, last);
+        }
+        if peer.rank == self.rank && self.has_channels() {
+            self.send_gathered();
+        }
+        Ok(())
     }
 
     #[inline]

@@ -24,6 +24,29 @@ FLAVOURED(a_rank_that_polls_its_own_window_sees_the_adds) {
     end(w, LOCK_ALL);
 }
 
+/* MPI does not promise this, but mpi4py's mutex relies on it. */
+FLAVOURED(an_unflushed_operation_leaves_while_its_origin_polls) {
+    static const long one = 1;
+    const volatile long *mine = w->base;
+    begin(w, LOCK_ALL);
+    EACH (way, 3) {
+        MPI_Accumulate(&one, 1, MPI_LONG, right, at(w, right, 8 * way), 1, MPI_LONG, MPI_REPLACE, w->win);
+        /* Nobody stops polling until everybody has been reached. */
+        MPI_Request everybody = MPI_REQUEST_NULL;
+        for (int done = 0; !done; sched_yield()) {
+            if (way == 0) MPI_Win_sync(w->win);
+            if (way == 1) MPI_Win_flush(rank, w->win);
+            if (way == 2) MPI_Win_flush_local(rank, w->win);
+            if (everybody != MPI_REQUEST_NULL)
+                MPI_Test(&everybody, &done, MPI_STATUS_IGNORE);
+            else if (mine[way])
+                MPI_Ibarrier(MPI_COMM_WORLD, &everybody);
+        }
+    }
+    end(w, LOCK_ALL);
+    EACH (way, 3) EQUAL(mine[way], 1);
+}
+
 /* The targets stay away until the second epoch, which begins only once the first has finished. */
 FLAVOURED(the_target_sleeps_computes_or_sits_in_the_host) {
     const volatile long *mine = w->base;
