@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::epoch::side;
-use super::{Contents, Element, Epoch, Holds};
+use super::{Contents, Element, Epoch, Holds, Refused};
 use crate::ops::update::Action;
 use crate::window::{Core, Pending};
 use crate::{Layout, Op, Rank, Result};
@@ -13,7 +13,7 @@ use crate::{Layout, Op, Rank, Result};
 /// An operation under way, which owns its buffer. Any number can be outstanding.
 ///
 /// Finishing means that the buffer is free or filled, not that a put has landed. Dropping a request waits for it.
-/// A call that is refused drops the buffer that it took.
+/// A call that is refused gives the buffer back.
 #[must_use = "dropping it waits, and loses the buffer"]
 pub struct Request<'e, E> {
     core: &'e Core,
@@ -55,7 +55,7 @@ pub fn wait_all<'e, E>(requests: impl IntoIterator<Item = Request<'e, E>>) -> Re
 
 impl<T: Contents> Epoch<'_, T> {
     /// Starts a [`Self::put`]: `MPI_Rput`.
-    pub fn rput<E: Pod>(&self, origin: Vec<E>, rank: Rank, offset: T::Offset) -> Result<Request<'_, E>>
+    pub fn rput<E: Pod>(&self, origin: Vec<E>, rank: Rank, offset: T::Offset) -> Result<Request<'_, E>, Refused<Vec<E>>>
     where
         T: Holds<E>,
     {
@@ -64,7 +64,7 @@ impl<T: Contents> Epoch<'_, T> {
     }
 
     /// Starts a [`Self::get`] of `result.len()` elements: `MPI_Rget`.
-    pub fn rget<E: Pod>(&self, result: Vec<E>, rank: Rank, offset: T::Offset) -> Result<Request<'_, E>>
+    pub fn rget<E: Pod>(&self, result: Vec<E>, rank: Rank, offset: T::Offset) -> Result<Request<'_, E>, Refused<Vec<E>>>
     where
         T: Holds<E>,
     {
@@ -79,7 +79,7 @@ impl<T: Contents> Epoch<'_, T> {
         rank: Rank,
         offset: T::Offset,
         target: &Layout,
-    ) -> Result<Request<'_, E>>
+    ) -> Result<Request<'_, E>, Refused<Vec<E>>>
     where
         T: Holds<E>,
     {
@@ -96,12 +96,12 @@ impl<T: Contents> Epoch<'_, T> {
         rank: Rank,
         offset: T::Offset,
         op: Op,
-    ) -> Result<Request<'_, E>>
+    ) -> Result<Request<'_, E>, Refused<Vec<E>>>
     where
         T: Holds<E>,
     {
-        self.accumulate(&origin, rank, offset, op)?;
-        self.request(origin, rank, |_| Ok(Pending::DONE))
+        let outcome = self.accumulate(&origin, rank, offset, op);
+        self.request(origin, rank, |_| outcome.map(|()| Pending::DONE))
     }
 
     /// Starts a [`Self::get_accumulate`]: `MPI_Rget_accumulate`. The request gives `result` back.
@@ -112,7 +112,7 @@ impl<T: Contents> Epoch<'_, T> {
         rank: Rank,
         offset: T::Offset,
         op: Op,
-    ) -> Result<Request<'_, E>>
+    ) -> Result<Request<'_, E>, Refused<Vec<E>>>
     where
         T: Holds<E>,
     {
@@ -125,9 +125,10 @@ impl<T: Contents> Epoch<'_, T> {
         buffer: Vec<E>,
         rank: Rank,
         start: impl FnOnce(*mut [E]) -> Result<Pending>,
-    ) -> Result<Request<'_, E>> {
+    ) -> Result<Request<'_, E>, Refused<Vec<E>>> {
         let mut request = Request { core: self.core, pending: Pending::DONE, buffer };
-        request.pending = start(std::ptr::slice_from_raw_parts_mut(request.buffer.as_mut_ptr(), request.buffer.len()))?;
+        let started = start(std::ptr::slice_from_raw_parts_mut(request.buffer.as_mut_ptr(), request.buffer.len()));
+        request.pending = started.map_err(|error| Refused::new(error, std::mem::take(&mut request.buffer)))?;
         self.core.hasten(rank);
         Ok(request)
     }

@@ -7,10 +7,24 @@ use std::ffi::{CStr, c_int};
 
 use crate::transport::port::Port;
 
+/// The most rounds of messages that one call serves, and how many empty polls end it after the first.
+const BURST: usize = 16;
+const PATIENCE: usize = 32;
+
 type Callback = extern "C" fn() -> c_int;
 
 extern "C" fn poll() -> c_int {
-    Port::global().poll().into()
+    let port = Port::global();
+    let mut served = false;
+    // An origin that has had its reply often sends again at once, and the host's loop is slow to come round.
+    for _ in 0..BURST {
+        let patience = if served && port.has_mailbox() { PATIENCE } else { 1 };
+        if !(0..patience).any(|_| port.poll()) {
+            break;
+        }
+        served = true;
+    }
+    served.into()
 }
 
 fn call(name: &CStr) {

@@ -116,13 +116,12 @@ unsafe fn ends<W: Word>(to: *mut u8, from: *const u8, len: usize) {
 /// Both ranges are valid, and no Rust reference that another thread is using covers them.
 #[inline(always)]
 pub unsafe fn bytes(to: *mut u8, from: *const u8, len: usize) {
-    type Memmove = unsafe extern "C" fn(*mut libc::c_void, *const libc::c_void, usize) -> *mut libc::c_void;
     // SAFETY: each arm stays within `len` bytes, by the means that the module describes.
     unsafe {
         if len.wrapping_sub(8) <= 8 {
             ends::<u64>(to, from, len);
         } else if len > 16 {
-            opaque(libc::memmove as Memmove)(to.cast(), from.cast(), len);
+            opaque(super::bulk::routine(len))(to.cast(), from.cast(), len);
         } else if len >= 4 {
             ends::<u32>(to, from, len);
         } else if len >= 2 {
@@ -160,7 +159,7 @@ impl Strided {
 ///
 /// # Safety
 /// As for [`bytes`], for each block.
-#[inline]
+#[inline(always)]
 pub unsafe fn strided(to: Strided, from: Strided, len: usize, count: usize) {
     /// `LEN` is `len` made constant, or 0 for any.
     #[inline(never)]

@@ -1,5 +1,6 @@
 //! What an operation does to memory: layouts, copies and reductions. Nothing here knows of windows or ranks.
 
+mod bulk;
 pub mod copy;
 pub mod datatype;
 pub mod kernels;

@@ -18,6 +18,9 @@ use crate::{Error, Result};
 /// How long an agent stands back before it looks whether the user thread is still polling.
 const NAP: Duration = Duration::from_micros(250);
 
+/// Each look takes the core from that thread, so naps grow to this while it does nothing but poll.
+const LONGEST_NAP: Duration = Duration::from_millis(2);
+
 /// Requests come in bursts, so an agent keeps polling this long after one.
 const LINGER: Duration = Duration::from_micros(20);
 
@@ -27,24 +30,32 @@ const FOREVER: Duration = Duration::from_secs(3600);
 pub(super) fn for_mailbox(port: Arc<Port>, me: &'static Neighbour) -> Result<()> {
     let agent = move || {
         let look = || Some(port.serve()).filter(|round| !round.worked).map(|round| round.again.unwrap_or(FOREVER));
-        run(&port, || false, || mailbox::sleep(me, true, || Some(NAP)), |_| mailbox::sleep(me, false, look));
+        run(&port, || false, |nap| mailbox::sleep(me, true, || Some(nap)), |_| mailbox::sleep(me, false, look));
     };
     spawn("osc-mailbox", agent).map(drop)
 }
 
 /// Starts the network's agent, which ends when `stop` is set and the link is woken.
 pub(super) fn for_link(port: Arc<Port>, link: Arc<dyn Link>, stop: Arc<AtomicBool>) -> Result<JoinHandle<()>> {
-    spawn("osc-network", move || run(&port, || stop.load(Relaxed), || thread::sleep(NAP), |limit| link.wait(limit)))
+    spawn("osc-network", move || run(&port, || stop.load(Relaxed), thread::sleep, |limit| link.wait(limit)))
 }
 
-fn run(port: &Port, stop: impl Fn() -> bool, nap: impl Fn(), sleep: impl Fn(Duration)) {
+fn run(port: &Port, stop: impl Fn() -> bool, nap: impl Fn(Duration), sleep: impl Fn(Duration)) {
     let (mut polls, mut last_work) = (port.polls.load(Relaxed), None::<Instant>);
+    let mut last_nap = Duration::ZERO;
     while !stop() {
         let seen = std::mem::replace(&mut polls, port.polls.load(Relaxed));
         if seen != polls {
-            nap();
-            continue;
+            let unbroken = u128::from(polls.wrapping_sub(seen)) * 4 > last_nap.as_micros();
+            last_nap = if unbroken { (last_nap * 2).clamp(NAP, LONGEST_NAP) } else { NAP };
+            let napped = Instant::now();
+            nap(last_nap);
+            // A nap is cut short when a neighbour has waited too long.
+            if napped.elapsed() >= last_nap {
+                continue;
+            }
         }
+        last_nap = Duration::ZERO;
         let round = port.serve();
         if round.worked {
             last_work = Some(Instant::now());

@@ -17,14 +17,15 @@ use super::link::{COPIED_WRITE, Direction, Transfer};
 use super::port::{Port, Route};
 use super::wire::{self, Fault, HEADER, Header, Purpose, RECORD, Record, flag};
 use crate::ops::copy::{self, Strided};
-use crate::ops::update::Action;
+use crate::ops::update::{Action, Piece};
 use crate::protocol::completion::{Completion, Ledger};
 
 /// How many numbers may be outstanding.
 const WINDOW: usize = super::mailbox::SLOTS;
 
-/// How many quiet requests may share a number.
+/// How many quiet requests may share a number: in all, and among those that were sent for being full.
 const QUIET: usize = 16;
+const QUIET_WHEN_FULL: usize = 3;
 
 /// How far ahead of the target a request can be, which bounds what the target must hold.
 pub const MAX_AHEAD: usize = WINDOW * (QUIET + 1);
@@ -56,6 +57,8 @@ struct Batch {
     quiet: usize,
     /// To be sent when the next reply comes.
     eager: bool,
+    /// If its last record is a contiguous put, which the next may continue: where that is, and its target's end.
+    last_put: Option<(usize, isize)>,
     /// While its only record is a put or get that could go as a direct transfer instead.
     lone: Option<(Weak<Grant>, Direction, u64, usize)>,
 }
@@ -148,24 +151,71 @@ impl Channel {
         grant: Option<&Weak<Grant>>,
     ) -> Result<u64, Refusal> {
         let state = &mut *self.state.lock();
-        let (sent, fetched) = (record.sent(), record.fetched());
-        if state.batch.message.len() + RECORD + sent > self.limit || HEADER + state.batch.fetched + fetched > self.limit
-        {
-            self.seal(state, false);
+        if !self.fits(&state.batch, &record) {
+            // On a network a reply costs both sides a system call, so a stream of full requests asks for few.
+            let streaming = matches!(self.route, Route::Network(..)) && state.batch.fetched == 0 && !state.batch.eager;
+            self.seal(state, streaming && state.batch.quiet < QUIET_WHEN_FULL);
         }
         let number = self.open(state)?;
-        let batch = &mut state.batch;
-        let (len, count) = if let Record::Access(_, run) = record { (run.len, run.count) } else { (fetched, 1) };
-        batch.lone = match (record, grant.filter(|_| count == 1 && batch.message.len() == HEADER)) {
-            (Record::Access(Action::Put, run), Some(grant)) => {
-                Some((grant.clone(), Direction::Write, run.offset as u64, len))
-            }
-            (Record::Access(Action::Get, run), Some(grant)) => {
-                Some((grant.clone(), Direction::Read, run.offset as u64, len))
+        let lone = match (record, grant.filter(|_| state.batch.message.len() == HEADER)) {
+            (Record::Access(action @ (Action::Put | Action::Get), run), Some(grant)) if run.count == 1 => {
+                let direction = if action.fetches() { Direction::Read } else { Direction::Write };
+                Some((grant.clone(), direction, run.offset as u64, run.len))
             }
             _ => None,
         };
-        record.encode(&mut batch.message);
+        // SAFETY: the caller's promise.
+        unsafe { self.append(state, record, origin, result) };
+        state.batch.lone = lone;
+        Ok(number)
+    }
+
+    /// Adds one block, if that needs neither a wait nor a key, and gives its number.
+    ///
+    /// # Safety
+    /// As for [`Self::push`].
+    #[inline(always)]
+    pub unsafe fn join(&self, action: Action, piece: &Piece) -> Option<u64> {
+        let (state, record) = (&mut *self.state.lock(), Record::Access(action, piece.target));
+        let could_go_alone = state.batch.message.len() == HEADER && matches!(self.route, Route::Network(..));
+        if could_go_alone && matches!(action, Action::Put | Action::Get) || !self.fits(&state.batch, &record) {
+            return None;
+        }
+        let number = self.open(state).ok()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.append(state, record, piece.origin, piece.result) };
+        state.batch.lone = None;
+        Some(number)
+    }
+
+    #[inline(always)]
+    fn fits(&self, batch: &Batch, record: &Record) -> bool {
+        batch.message.len() + RECORD + record.sent() <= self.limit
+            && HEADER + batch.fetched + record.fetched() <= self.limit
+    }
+
+    /// # Safety
+    /// As for [`Self::push`]. The batch is open, and the record fits.
+    #[inline(always)]
+    unsafe fn append(&self, State { batch, ledger, .. }: &mut State, record: Record, origin: Strided, result: Strided) {
+        let (sent, fetched) = (record.sent(), record.fetched());
+        let (len, count) = if let Record::Access(_, run) = record { (run.len, run.count) } else { (fetched, 1) };
+        let put_at = match record {
+            Record::Access(Action::Put, run) if count == 1 => Some(run.offset),
+            _ => None,
+        };
+        let place = match batch.last_put {
+            Some((place, end)) if put_at == Some(end) => {
+                Record::lengthen(&mut batch.message[place..], len);
+                place
+            }
+            _ => {
+                let place = batch.message.len();
+                record.encode(&mut batch.message);
+                place
+            }
+        };
+        batch.last_put = put_at.map(|offset| (place, offset.wrapping_add_unsigned(len)));
         if sent != 0 {
             batch.message.reserve(sent);
             let (end, len) = (batch.message.len(), if count == 1 { sent } else { len });
@@ -177,12 +227,11 @@ impl Channel {
         }
         if fetched != 0 {
             batch.fetched += fetched;
-            if let Some(Flight::Request(sinks)) = self.done.entry(&mut state.ledger, number) {
+            if let Some(Flight::Request(sinks)) = self.done.entry(ledger, batch.number) {
                 sinks.push(Sink { to: result, len, count });
             }
-            self.borrowed.store(number.max(self.borrowed()), Relaxed);
+            self.borrowed.store(batch.number.max(self.borrowed()), Relaxed);
         }
-        Ok(number)
     }
 
     /// Adds [`flag`]s that act before the records to the batch, and gives its number.
@@ -339,7 +388,7 @@ impl Channel {
         let batch = &mut state.batch;
         batch.message.truncate(HEADER);
         (batch.number, batch.quiet) = if quiet { (batch.number, batch.quiet + 1) } else { (0, 0) };
-        (batch.flags, batch.fetched, batch.eager) = (0, 0, false);
+        (batch.flags, batch.fetched, batch.eager, batch.last_put) = (0, 0, false, None);
     }
 
     /// Turns a lone put or get into a transfer, which on real hardware needs no processor at the target.

@@ -56,6 +56,12 @@ impl Grants {
             .cloned()
     }
 
+    /// Whether `len` bytes at `offset` lie in one region that has been granted.
+    #[inline]
+    pub fn covers(&self, offset: u64, len: usize) -> bool {
+        self.0.lock().by_start.range(..=offset).next_back().is_some_and(|entry| entry.1.covers(offset, len))
+    }
+
     /// Keeps the answer to a look-up, unless a revocation that may concern it has overtaken it.
     pub fn insert(&self, key: Key) {
         let mut state = self.0.lock();

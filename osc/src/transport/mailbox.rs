@@ -13,6 +13,7 @@ use shm_segment::{Block, Heap, futex};
 
 use super::node::Neighbour;
 use crate::Result;
+use crate::ops::copy;
 use crate::protocol::ring::{Receiver, Sender};
 use crate::protocol::{Atom, Padded};
 
@@ -65,8 +66,9 @@ pub(super) fn send(to: &Neighbour, message: &[u8]) -> Result<bool> {
     let queue = unsafe { &*outbox.block.as_ptr().cast::<Queue>() };
     let Some(index) = outbox.sender.claim(&*queue.consumed).filter(|_| outbox.announced) else { return Ok(false) };
     let slot = &queue.slots[index];
-    // SAFETY: a claimed slot is the sender's alone.
-    unsafe { (&mut *slot.message.get())[..message.len()].copy_from_slice(message) };
+    assert!(message.len() <= MAX_MESSAGE);
+    // SAFETY: a claimed slot is the sender's alone, and has room.
+    unsafe { copy::bytes(slot.message.get().cast(), message.as_ptr(), message.len()) };
     outbox.sender.publish(&slot.stamp, message.len() as u32);
     to.root().bell.ring();
     Ok(true)

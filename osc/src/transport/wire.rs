@@ -162,7 +162,7 @@ impl Record {
     }
 
     /// Appends the record, without its data.
-    #[inline]
+    #[inline(always)]
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (code, reduction, run) = match *self {
             Self::Access(Action::Put, run) => (0, None, run),
@@ -182,8 +182,16 @@ impl Record {
         }
     }
 
-    /// Takes a record and its data off the front of `body`. `None` if it is malformed.
+    /// Makes the contiguous put that starts `record` longer by `more` bytes.
     #[inline]
+    pub fn lengthen(record: &mut [u8], more: usize) {
+        let len = &mut record[std::mem::offset_of!(Fixed, len)..][..size_of::<u32>()];
+        let longer = bytemuck::pod_read_unaligned::<u32>(len) + more as u32;
+        len.copy_from_slice(&longer.to_ne_bytes());
+    }
+
+    /// Takes a record and its data off the front of `body`. `None` if it is malformed.
+    #[inline(always)]
     pub fn decode<'a>(body: &mut &'a [u8]) -> Option<(Self, &'a [u8])> {
         let Fixed { code, strided, op, kind, len, offset } = take(body)?;
         let [count, stride] = if strided == 0 { [1, 0] } else { take::<[i64; 2]>(body)? };

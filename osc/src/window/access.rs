@@ -54,20 +54,27 @@ impl Core {
         len: usize,
         run: impl FnOnce(&Peer, *mut u8, u64) -> bool,
     ) -> bool {
-        self.try_mapped(rank, displacement, len, run).unwrap_or(false)
+        let Some(peer) = self.peers.cached(rank) else { return false };
+        let Some(offset) = displacement.checked_mul(peer.unit) else { return false };
+        self.try_mapped(
+            peer,
+            offset,
+            len,
+            #[inline(always)]
+            |target| run(peer, target, offset),
+        ) == Some(true)
     }
 
-    /// Not a closure, which the compiler would leave out of line.
+    /// Calls `run` with the address of `len` bytes at `offset`, if the access is allowed and they are all mapped.
+    /// In a dynamic window it looks only at the region that was last used.
     #[inline(always)]
-    fn try_mapped(
+    pub(super) fn try_mapped<R>(
         &self,
-        rank: Rank,
-        displacement: u64,
+        peer: &Peer,
+        offset: u64,
         len: usize,
-        run: impl FnOnce(&Peer, *mut u8, u64) -> bool,
-    ) -> Option<bool> {
-        let peer = self.peers.cached(rank)?;
-        let offset = displacement.checked_mul(peer.unit)?;
+        run: impl FnOnce(*mut u8) -> R,
+    ) -> Option<R> {
         let (target, _pinned) = match peer.mapped.locate(offset, len) {
             Some(target) => (target, None),
             None => {
@@ -81,7 +88,7 @@ impl Core {
                 (peer.local.as_ref()?.process.segment().mapped(region.shared_offset + into)?, Some(pinned))
             }
         };
-        Some(self.epoch.admit(&peer.access) && run(peer, target, offset))
+        if self.epoch.admit(&peer.access) { Some(run(target)) } else { None }
     }
 
     /// Copies `len` bytes to the target.
@@ -131,9 +138,21 @@ impl Core {
         // SAFETY: the caller vouches for the local buffers, and `on_mapped` for the target.
         unsafe {
             if len as u64 <= LINE
-                && self.on_mapped(rank, displacement, len, |peer, target, offset| {
-                    in_one_line(offset) && self.in_line(peer, offset, || reduction.apply(target, origin, result, count))
-                })
+                && self.on_mapped(
+                    rank,
+                    displacement,
+                    len,
+                    #[inline(always)]
+                    |peer, target, offset| {
+                        in_one_line(offset)
+                            && self.in_line(
+                                peer,
+                                offset,
+                                #[inline(always)]
+                                || reduction.apply(target, origin, result, count),
+                            )
+                    },
+                )
             {
                 return Ok(Pending::DONE);
             }
@@ -156,9 +175,20 @@ impl Core {
         // SAFETY: the caller vouches for the local buffers, and `on_mapped` for the target. `both` holds two elements,
         // and an origin is read before the call returns.
         unsafe {
-            if self.on_mapped(rank, displacement, len, |peer, target, offset| {
-                self.in_line(peer, offset, || update::compare_swap(target, new, compare, result, len))
-            }) {
+            if self.on_mapped(
+                rank,
+                displacement,
+                len,
+                #[inline(always)]
+                |peer, target, offset| {
+                    self.in_line(
+                        peer,
+                        offset,
+                        #[inline(always)]
+                        || update::compare_swap(target, new, compare, result, len),
+                    )
+                },
+            ) {
                 return Ok(Pending::DONE);
             }
             let mut both = [0u8; 2 * MAX_ELEMENT];
@@ -172,7 +202,9 @@ impl Core {
     #[inline(always)]
     fn in_line(&self, peer: &Peer, offset: u64, update: impl FnOnce()) -> bool {
         let Some(local) = &peer.local else { return false };
-        local.control.head().stripes.try_line(offset, self.holder()).map(|_held| update()).is_ok()
+        let Ok(_held) = local.control.head().stripes.try_line(offset, self.holder()) else { return false };
+        update();
+        true
     }
 
     /// What this rank writes in a stripe that it holds.

@@ -115,9 +115,9 @@ impl Exposure {
     }
 }
 
-/// Copies run fastest between whole pages.
+/// Copies run fastest between whole pages, and large blocks can have huge ones.
 pub fn natural_alignment(len: usize) -> usize {
-    if len >= 4096 { 4096 } else { 1 }
+    [2 << 20, 4096].into_iter().find(|&page| len >= page).unwrap_or(1)
 }
 
 /// Where the caller's memory is in the shared heap, if it came from there.

@@ -9,13 +9,14 @@ use bytemuck::Zeroable;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::Core;
 use super::access::Pending;
 use super::peer::Peer;
 use super::route::Operation;
 use super::wait::Wait;
+use super::{Core, Flavour};
 use crate::ops::copy::Strided;
 use crate::ops::update::{Action, Piece};
+use crate::settings::NodePath;
 use crate::transport::channel::{Channel, Refusal};
 use crate::transport::grants::Grant;
 use crate::transport::link::{COPIED_WRITE, Direction};
@@ -109,6 +110,34 @@ impl Core {
                 }
             }
         }
+    }
+
+    /// The short way for a small block that must go in a message: add it to the batch, if nothing is in the way.
+    ///
+    /// # Safety
+    /// As for the calls of [`super::access`].
+    #[inline(always)]
+    pub(super) unsafe fn join(
+        &self,
+        peer: &Peer,
+        displacement: u64,
+        action: Action,
+        origin: *const u8,
+        result: *mut u8,
+        len: usize,
+    ) -> Option<Pending> {
+        let (channel, offset) = (peer.channel.get()?, displacement.checked_mul(peer.unit)?);
+        let by_message = match &peer.local {
+            None if self.flavour == Flavour::Dynamic => channel.grants.covers(offset, len),
+            Some(local) if local.path == NodePath::Copy || peer.mapped.len != 0 => false,
+            _ => offset < peer.len && len as u64 <= peer.len - offset,
+        };
+        if !(by_message && (1..=COMBINE).contains(&len) && self.epoch.admit(&peer.access)) {
+            return None;
+        }
+        // SAFETY: the caller's promise, and any channel's capacity is above this length.
+        let number = unsafe { channel.join(action, &Piece::block(offset, len, origin, result)) }?;
+        Some(Pending { rank: peer.rank, number: if action.fetches() { number } else { 0 } })
     }
 
     /// Sends a piece in messages.

@@ -11,7 +11,7 @@ use super::peer::Peer;
 use super::{Core, Flavour};
 use crate::ops::copy::Strided;
 use crate::ops::layout::Layout;
-use crate::ops::runs::{Cursor, Runs, in_step};
+use crate::ops::runs::{Cursor, Run, Runs, in_step};
 use crate::ops::update::{self, Action, Locks, Piece};
 use crate::protocol::pin::Pinned;
 use crate::protocol::regions::Region;
@@ -60,14 +60,32 @@ impl Core {
         result: *mut u8,
         len: usize,
     ) -> Result<Pending> {
-        let operation = Operation { peer: self.peer(rank)?, action, notified: false, borrowed: 0 };
-        // SAFETY: the caller's promise.
-        unsafe { self.run_block(operation, displacement, origin, result, len) }
+        let peer = self.peer(rank)?;
+        // SAFETY: the caller's promise, and `try_mapped` vouches for the target.
+        unsafe {
+            // Puts are the ones that come in floods, so they get a copy of the code to themselves.
+            let joined = match *action {
+                Action::Put => self.join(peer, displacement, Action::Put, origin, result, len),
+                action => self.join(peer, displacement, action, origin, result, len),
+            };
+            if let Some(pending) = joined {
+                return Ok(pending);
+            }
+            if let Some((local, offset)) =
+                peer.local.as_ref().zip(displacement.checked_mul(peer.unit)).filter(|_| len != 0)
+                && let Some(outcome) = self.try_mapped(peer, offset, len, |target| {
+                    self.apply(local, action, &Piece::block(offset, len, origin, result), target)
+                })
+            {
+                return outcome.map(|()| Pending::DONE);
+            }
+            self.run_block(Operation { peer, action, notified: false, borrowed: 0 }, displacement, origin, result, len)
+        }
     }
 
     /// # Safety
     /// As for the calls of [`super::access`].
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn run_block(
         &self,
         mut operation: Operation<'_>,
@@ -107,6 +125,23 @@ impl Core {
         let low = self.check_range(peer, base.saturating_add(span.start as i128 * scale as i128), reach)?;
         // Offsets are checked as a whole, so the sums below may wrap on their way to the right value.
         let base = base as isize;
+        let mut cursors = [target, origin.1, result.1].map(|layout| Cursor::new(layout, scale));
+        let mut pieces = std::iter::from_fn(|| {
+            let [target, from, to] = in_step(&mut cursors)?;
+            let origin = Strided { at: origin.0.wrapping_offset(from.offset), stride: from.stride };
+            let result = Strided { at: result.0.wrapping_offset(to.offset), stride: to.stride };
+            Some(Piece { target: Run { offset: target.offset.wrapping_add(base), ..target }, origin, result })
+        });
+        if let Some(local) = &peer.local {
+            let whole = |lowest: *mut u8| {
+                let at = |piece: &Piece| lowest.wrapping_add((piece.target.offset as u64).wrapping_sub(low) as usize);
+                // SAFETY: the caller's promise, and every piece lies in the mapped span.
+                pieces.try_for_each(|piece| unsafe { self.apply(local, action, &piece, at(&piece)) })
+            };
+            if let Some(outcome) = self.try_mapped(peer, low, reach, whole) {
+                return outcome.map(|()| Pending::DONE);
+            }
+        }
         if self.check_attached(peer, low, reach).is_err() {
             // The gaps between blocks need not be attached.
             for run in Runs::new(target, scale) {
@@ -117,17 +152,8 @@ impl Core {
         self.epoch.admit(&peer.access);
 
         let mut operation = Operation { peer, action, notified: false, borrowed: 0 };
-        let mut cursors = [target, origin.1, result.1].map(|layout| Cursor::new(layout, scale));
-        let mut outcome = Ok(());
-        while outcome.is_ok()
-            && let Some([mut target, from, to]) = in_step(&mut cursors)
-        {
-            target.offset = target.offset.wrapping_add(base);
-            let origin = Strided { at: origin.0.wrapping_offset(from.offset), stride: from.stride };
-            let result = Strided { at: result.0.wrapping_offset(to.offset), stride: to.stride };
-            // SAFETY: the caller's promise, and the target's blocks have been checked.
-            outcome = unsafe { self.deliver(&mut operation, Piece { target, origin, result }) };
-        }
+        // SAFETY: the caller's promise, and the target's blocks have been checked.
+        let outcome = pieces.try_for_each(|piece| unsafe { self.deliver(&mut operation, piece) });
         self.conclude(operation, outcome)
     }
 

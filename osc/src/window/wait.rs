@@ -49,7 +49,7 @@ impl Waiting {
         let spins = if survey.crowded {
             0
         } else if survey.leaders.len() > 1 {
-            32
+            96
         } else {
             256
         };

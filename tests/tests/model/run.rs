@@ -184,10 +184,10 @@ impl<'a, E: Value, T: Holds<E>, M> Runner<'a, E, T, M> {
         let (at, [target, from, to]) = ((self.place)(rank, offset), shapes.each_ref().map(|shape| &shape.layout));
         let (origin, mut result) = (scatter(&shapes[1], data), scatter(&shapes[2], &[]));
         match (kind, form) {
-            (Kind::Put, Form::Request) => return epoch.rput(origin, rank, at).map(Some),
-            (Kind::Get, Form::Request) => return epoch.rget(result, rank, at).map(Some),
-            (Kind::Accumulate(op), Form::Request) => return epoch.raccumulate(origin, rank, at, op).map(Some),
-            (Kind::Fetch(op), Form::Request) => return epoch.rget_accumulate(&origin, result, rank, at, op).map(Some),
+            (Kind::Put, Form::Request) => return Ok(Some(epoch.rput(origin, rank, at)?)),
+            (Kind::Get, Form::Request) => return Ok(Some(epoch.rget(result, rank, at)?)),
+            (Kind::Accumulate(op), Form::Request) => return Ok(Some(epoch.raccumulate(origin, rank, at, op)?)),
+            (Kind::Fetch(op), Form::Request) => return Ok(Some(epoch.rget_accumulate(&origin, result, rank, at, op)?)),
             (Kind::Put, Form::Notified) => epoch.put_notify(&origin, rank, at, 0)?,
             (Kind::Get, Form::Notified) => epoch.get_notify(&mut result, rank, at, 0)?,
             (Kind::Accumulate(op), Form::Notified) => epoch.accumulate_notify(&origin, rank, at, op, 0)?,

@@ -37,6 +37,11 @@ fn harmless<T: Holds<u64>>(world: &World, s: &Subject<'_, T, u64>, misuse: impl 
 #[track_caller]
 fn all_refused<T: Holds<u64>>(epoch: &Epoch<'_, T>, rank: Rank, at: <T as Contents>::Offset, len: usize, error: Error) {
     let (origin, mut result, layout) = (vec![7u64; len], vec![9u64; len], &Layout::contiguous(len));
+    let given_back = |refused: osc::Refused<Vec<u64>>| {
+        let error = refused.error().clone();
+        assert!([vec![7; len], vec![9; len]].contains(&refused.into_inner()));
+        error
+    };
     let mut outcomes = vec![
         epoch.put(&origin, rank, at),
         epoch.get(&mut result, rank, at),
@@ -46,11 +51,11 @@ fn all_refused<T: Holds<u64>>(epoch: &Epoch<'_, T>, rank: Rank, at: <T as Conten
         epoch.get_with((&mut result, layout), rank, at, layout),
         epoch.accumulate_with((&origin, layout), rank, at, layout, Op::Sum),
         epoch.get_accumulate_with((&origin, layout), (&mut result, layout), rank, at, layout, Op::Sum),
-        epoch.rput(origin.clone(), rank, at).map(drop),
-        epoch.rget(result.clone(), rank, at).map(drop),
-        epoch.rget_with((result.clone(), layout), rank, at, layout).map(drop),
-        epoch.raccumulate(origin.clone(), rank, at, Op::Sum).map(drop),
-        epoch.rget_accumulate(&origin, result.clone(), rank, at, Op::Sum).map(drop),
+        epoch.rput(origin.clone(), rank, at).map(drop).map_err(given_back),
+        epoch.rget(result.clone(), rank, at).map(drop).map_err(given_back),
+        epoch.rget_with((result.clone(), layout), rank, at, layout).map(drop).map_err(given_back),
+        epoch.raccumulate(origin.clone(), rank, at, Op::Sum).map(drop).map_err(given_back),
+        epoch.rget_accumulate(&origin, result.clone(), rank, at, Op::Sum).map(drop).map_err(given_back),
         epoch.scope(|scope| scope.put(&origin, rank, at)),
         epoch.scope(|scope| scope.get(&mut result, rank, at)),
         epoch.put_notify(&origin, rank, at, 0),

@@ -156,7 +156,7 @@ fn very_many_requests(world: &World) -> Result<()> {
         s.access(world, Synchronisation::LockAll, 1, |epoch| {
             let count = if s.rank() == 0 { MANY } else { 0 };
             let requests = (0..count).map(|_| epoch.rget_accumulate(&[1u32], vec![0], 1, s.at(1, 0), Op::Sum));
-            let mut requests = requests.collect::<Result<Vec<_>>>()?;
+            let mut requests = requests.collect::<Result<Vec<_>, _>>()?;
             requests.reverse();
             assert_same(&wait_all(requests)?.concat(), &Vec::from_iter((0..count).rev()));
             Ok(())

@@ -15,6 +15,7 @@ use super::domain::{Domain, RegionId};
 use super::pool::{Buffer, Pool};
 use super::select::Offer;
 use super::{MAX_MESSAGE, failure};
+use crate::ops::copy;
 use crate::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Transfer};
 use crate::{Error, Result};
 
@@ -147,7 +148,7 @@ impl Queue {
         let request = request(&vector, &mut descriptor, self.peers[peer].address, context);
         // SAFETY: the buffer is ours and long enough. It and the context are left alone until the completion.
         let code = unsafe {
-            buffer.start.copy_from_nonoverlapping(message.as_ptr(), message.len());
+            copy::bytes(buffer.start, message.as_ptr(), message.len());
             sys::fi_sendmsg(endpoint, &request, sys::FI_COMPLETION)
         };
         let local = Local::Bounce(buffer);
@@ -202,7 +203,7 @@ impl Queue {
         let (call, code) = unsafe {
             if is_write {
                 if bounce {
-                    start.copy_from_nonoverlapping(transfer.local, len);
+                    copy::bytes(start, transfer.local, len);
                 }
                 let flags = sys::FI_COMPLETION | sys::FI_DELIVERY_COMPLETE | if inject { sys::FI_INJECT } else { 0 };
                 ("fi_writemsg", sys::fi_writemsg(endpoint, &request, flags))
@@ -264,7 +265,7 @@ impl Queue {
             Operation::Transfer { peer, local, transfer, done } => {
                 if let (Ok(_), Direction::Read, Local::Bounce(buffer)) = (outcome, transfer.direction, &local) {
                     // SAFETY: both hold `len` bytes, and the caller's is valid until `done` is called.
-                    unsafe { transfer.local.copy_from_nonoverlapping(buffer.start, transfer.len) };
+                    unsafe { copy::bytes(transfer.local, buffer.start, transfer.len) };
                 }
                 self.transfers -= 1;
                 self.release(peer, local);
