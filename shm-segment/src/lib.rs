@@ -28,7 +28,7 @@ mod segment;
 pub use file::FileMapping;
 pub use heap::{Block, Heap};
 pub use remap::Remapped;
-pub use segment::{Handle, Segment};
+pub use segment::{Handle, Place, Segment};
 
 /// Why shared memory could not be had.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -49,6 +49,23 @@ impl Handle {
     }
 }
 
+/// An offset that has been split into its chunk and the distance into that, in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place(pub u64);
+
+impl Place {
+    /// The place of an offset that is not 0.
+    pub fn of(offset: u64) -> Self {
+        let chunk = (offset | 1).ilog2();
+        Self((offset & !(1 << chunk)) * 64 + u64::from(chunk))
+    }
+
+    /// The offset again.
+    pub fn offset(self) -> u64 {
+        (1 << (self.0 % 64)) | (self.0 / 64)
+    }
+}
+
 /// A mapped heap.
 #[derive(Debug)]
 pub struct Segment {
@@ -89,6 +106,13 @@ impl Segment {
         let chunk = offset.checked_ilog2()?;
         let base = self.chunks[chunk as usize].load(Ordering::Acquire);
         (!base.is_null()).then(|| base.wrapping_add((offset ^ (1 << chunk)) as usize))
+    }
+
+    /// The address of a [`Place`], if its chunk is mapped already. It is quicker than [`Self::mapped`].
+    #[inline(always)]
+    pub fn at(&self, place: Place) -> Option<*mut u8> {
+        let base = self.chunks[(place.0 % 64) as usize].load(Ordering::Acquire);
+        (!base.is_null()).then(|| base.wrapping_add((place.0 / 64) as usize))
     }
 
     /// The address of the `len` bytes at `offset`. It is good for as long as `self`.

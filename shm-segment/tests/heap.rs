@@ -5,7 +5,7 @@ use std::slice;
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
-use shm_segment::{Block, Error, FileMapping, Heap, Remapped};
+use shm_segment::{Block, Error, FileMapping, Heap, Place, Remapped};
 
 /// The tests measure the one heap, so they take turns.
 static TURN: Mutex<()> = Mutex::new(());
@@ -37,6 +37,8 @@ fn reused_memory_is_zeroed_and_aligned() {
             let mut block = heap().allocate(len, align).unwrap();
             assert_eq!(block.as_ptr().addr() % align, 0);
             assert_eq!(heap().segment().offset_of(block.as_ptr().addr()), Some(block.offset()));
+            let place = Place::of(block.offset());
+            assert_eq!((heap().segment().at(place), place.offset()), (Some(block.as_ptr()), block.offset()));
             assert!(bytes(&mut block) == vec![0; len]);
             bytes(&mut block).fill(0xff);
             block

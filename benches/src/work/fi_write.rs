@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::Result;
 use osc::internal::transport::fabric;
-use osc::internal::transport::link::{Direction, Done, Endpoint, Link, MAX_ADDRESS, Registration, Transfer};
+use osc::internal::transport::link::{Direction, Done, Endpoint, Link, MAX_ADDRESS, Message, Registration, Transfer};
 
 use crate::measure::{Bench, Contender, time};
 use crate::memory::{Aligned, check, pattern};
@@ -73,7 +73,7 @@ impl Contender for BareWrite<'_> {
             return Ok(0.0);
         }
         let time = self.write(iterations)?;
-        while !self.link.send(self.target, &[0])? {
+        while !self.link.send(self.target, Message::new(&[0]))? {
             self.poll();
         }
         while !self.link.is_drained() {

@@ -1,14 +1,15 @@
-//! Accumulates to one element, under its line's lock or its block's gate.
+//! Accumulates to one element, under its line's lock, its strip's, or its block's gate.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use loom_tests::{Data, Word, model, poll, threads};
 use osc::internal::protocol::Atom;
-use osc::internal::protocol::stripes::{LINE, Stripes};
+use osc::internal::protocol::stripes::{LINE, STRIP, Stripes};
 
 #[derive(Clone, Copy)]
 enum Update {
     Line,
+    Strip,
     Block,
 }
 
@@ -19,9 +20,10 @@ fn race(updates: [Update; 2]) {
                 poll(|| word.load(Relaxed) == 0);
                 Ok::<_, ()>(())
             };
-            // The element is in the block's second line.
+            // The element is in the second line of the block's second strip.
             let _held = match updates[rank] {
-                Update::Line => stripes.line(LINE, rank as u64 + 1, wait),
+                Update::Line => stripes.line(STRIP + LINE, rank as u64 + 1, wait),
+                Update::Strip => stripes.strip(STRIP, rank as u64 + 1, wait),
                 Update::Block => stripes.block(0, rank as u64 + 1, wait),
             };
             sum.set(sum.get() + 1);
@@ -39,6 +41,14 @@ fn line_against_line() {
 fn line_against_block() {
     race([Update::Line, Update::Block]);
     race([Update::Block, Update::Line]);
+}
+
+#[test]
+fn strip_against_each() {
+    for other in [Update::Line, Update::Strip, Update::Block] {
+        race([Update::Strip, other]);
+        race([other, Update::Strip]);
+    }
 }
 
 #[test]

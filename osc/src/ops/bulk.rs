@@ -1,7 +1,8 @@
 //! Which routine copies a run of bytes.
 //!
-//! The C library's is best, except that from about 2 KiB glibc uses `rep movsb`, which on AMD processors is several
-//! times slower unless both sides are equally aligned. A plain vector loop has no such cliff.
+//! The C library's is best, except that from about 2 KiB glibc uses `rep movsb`, which on AMD processors is up to
+//! eighteen times slower when the destination is just ahead of the source within a page.
+//! A plain vector loop has no such cliff.
 
 use std::ffi::c_void;
 
@@ -27,7 +28,7 @@ mod x86 {
     use super::{Routine, c_void};
 
     /// Above these, glibc has a loop of its own, and knows when to bypass the cache.
-    pub(super) const LENGTHS: Range<usize> = 2048..2 << 20;
+    pub(super) const LENGTHS: Range<usize> = 2048..1 << 20;
 
     const STEP: usize = size_of::<[__m256i; 4]>();
 

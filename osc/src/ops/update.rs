@@ -9,7 +9,7 @@ use super::copy::{self, Strided};
 use super::reduce::{MAX_ELEMENT, Op, Reduction};
 use super::runs::Run;
 use crate::Result;
-use crate::protocol::stripes::{BLOCK, LINE, Stripes};
+use crate::protocol::stripes::{BLOCK, LINE, STRIP, Stripes};
 
 /// What an operation does.
 #[derive(Clone, Copy, Debug)]
@@ -140,31 +140,38 @@ unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
     Locks { stripes, holder, wait }: &Locks<'_, W>,
 ) -> Result<()> {
     let size = reduction.size();
-    let elements = run.len / size;
-    let combine = |block: usize, first: usize, count: usize| {
-        let at = |side: Strided| side.block(block).wrapping_add(first * size);
+    // A division would cost a short update as much as its arithmetic.
+    let elements = |bytes: usize| {
+        if size.is_power_of_two() { (bytes + size - 1) >> size.trailing_zeros() } else { bytes.div_ceil(size) }
+    };
+    let combine = |block: usize, skip: usize, count: usize| {
+        let at = |side: Strided| side.block(block).wrapping_add(skip);
         // SAFETY: these elements lie in one of the caller's blocks.
         unsafe { reduction.apply(at(target), at(origin), result.map_or(null_mut(), at), count) };
     };
     if run.count == 1 && run.offset as u64 % LINE + ((run.len - size) as u64) < LINE {
         let _held = stripes.line(run.offset as u64, *holder, wait)?;
-        combine(0, 0, elements);
+        combine(0, 0, elements(run.len));
         return Ok(());
     }
-    // A gate stays closed from one block to the next, so that a scattered update does not pay a lock for each.
+    let by_strip = run.count == 1 && run.len as u64 <= 2 * STRIP;
+    let shift = if by_strip { STRIP.ilog2() } else { BLOCK.ilog2() };
+    // A lock is kept from one block to the next, so that a scattered update does not pay one for each.
     let mut held = None;
     for block in 0..run.count {
         let mut done = 0;
-        while done < elements {
-            let offset = (run.start(block) as u64).wrapping_add((done * size) as u64);
-            if held.as_ref().is_none_or(|(gate, _)| *gate != offset / BLOCK) {
+        while done < run.len {
+            let offset = (run.start(block) as u64).wrapping_add(done as u64);
+            if held.as_ref().is_none_or(|(gate, _)| *gate != offset >> shift) {
                 drop(held.take());
-                held = Some((offset / BLOCK, stripes.block(offset, *holder, wait)?));
+                let lock =
+                    if by_strip { stripes.strip(offset, *holder, wait) } else { stripes.block(offset, *holder, wait) };
+                held = Some((offset >> shift, lock?));
             }
-            let (left, room) = (elements - done, (BLOCK - offset % BLOCK) as usize);
-            let count = if left * size <= room { left } else { room.div_ceil(size) };
+            let room = (1 << shift) - offset % (1 << shift);
+            let count = elements((run.len - done).min(room as usize));
             combine(block, done, count);
-            done += count;
+            done += count * size;
         }
     }
     Ok(())

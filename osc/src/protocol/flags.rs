@@ -1,6 +1,6 @@
-//! One bit for each rank, written by that rank or its proxy and read by the owner.
+//! Bits that each have one writer and one reader.
 //!
-//! Post and complete each toggle a bit at the other side, which remembers the parity that it has consumed. A second
+//! Post and complete each toggle a bit, and the other side remembers the parity that it has consumed. A second
 //! post cannot come before the complete of the first, nor the reverse, so no toggle is missed, nothing is ever
 //! reset, and a signal from outside a group never stands in for one from inside it.
 //!

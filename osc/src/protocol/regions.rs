@@ -24,7 +24,7 @@ pub struct Region {
     pub shared_start: u64,
     /// The size of that part, perhaps 0.
     pub shared_len: u64,
-    /// Where that part lies in the owner's heap.
+    /// Where that part lies in the owner's heap. In a table it is a `shm_segment::Place`.
     pub shared_offset: u64,
 }
 

@@ -1,12 +1,12 @@
 //! The locks that make accumulates atomic against each other, whatever their sizes and operators.
 //!
-//! An element belongs to the cache line and the block that hold its first byte. An update within one line takes that
-//! line's lock, then checks that its block's gate is open. A longer update closes the gate, then waits until none of
-//! the block's line locks is held. Each side writes, fences and reads, so one sees the other; the line gives way.
-//! Neighbouring counters thus have their own locks, and bulk work pays one lock for each block.
+//! An element belongs to the cache line, the strip and the block that hold its first byte, and an update locks the
+//! smallest of these that suits its length. Having taken its lock, it checks that nothing larger around it is held,
+//! and gives way if it is; then it waits until nothing smaller inside it is held. Each side writes, fences and reads,
+//! so one sees the other. Neighbouring counters and rows thus have their own locks, and bulk work pays one a block.
 //!
 //! A held word names its holder, so that a waiter can tell if the holder has died. Nobody holds two stripes, and
-//! nobody waits while holding a line. Loom models: `stripes`.
+//! a holder waits only for smaller ones. Loom models: `stripes`.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -14,10 +14,12 @@ use super::{Atom, Padded};
 
 /// The bytes under one line lock.
 pub const LINE: u64 = 64;
+/// The bytes under one strip lock.
+pub const STRIP: u64 = 1 << 10;
 /// The bytes under one gate.
 pub const BLOCK: u64 = 16 << 10;
 
-/// A target's locks: `N` gates, each with `N` line locks.
+/// A target's locks: `N` gates, each with `N` strip locks and `N` line locks.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Stripes<A, const N: usize = 8>([Stripe<A, N>; N]);
@@ -26,6 +28,7 @@ pub struct Stripes<A, const N: usize = 8>([Stripe<A, N>; N]);
 #[repr(C)]
 struct Stripe<A, const N: usize> {
     gate: Padded<A>,
+    strips: [Padded<A>; N],
     lines: [Padded<A>; N],
 }
 
@@ -38,6 +41,7 @@ impl<A: Atom, const N: usize> Default for Stripes<A, N> {
     fn default() -> Self {
         Self(std::array::from_fn(|_| Stripe {
             gate: Padded::default(),
+            strips: std::array::from_fn(|_| Padded::default()),
             lines: std::array::from_fn(|_| Padded::default()),
         }))
     }
@@ -61,38 +65,59 @@ impl<A: Atom, const N: usize> Stripes<A, N> {
     pub fn try_line(&self, offset: u64, holder: u64) -> Result<Held<'_, A>, &A> {
         let stripe = self.stripe(offset);
         let held = take(&stripe.lines[spread::<N>(offset / LINE)].0, holder)?;
-        // Acquires the drop of the gate's last holder.
-        if stripe.gate.load(Acquire) == 0 { Ok(held) } else { Err(&stripe.gate) }
+        free(&stripe.gate.0)?;
+        free(&stripe.strips[spread::<N>(offset / STRIP)].0)?;
+        Ok(held)
     }
 
     /// Locks the line of `offset`. `wait` returns once it has seen its word at 0.
     pub fn line<E>(&self, offset: u64, holder: u64, wait: impl Fn(&A) -> Result<(), E>) -> Result<Held<'_, A>, E> {
-        loop {
-            match self.try_line(offset, holder) {
-                Ok(held) => return Ok(held),
-                Err(word) => wait(word)?,
-            }
-        }
+        retry(|| self.try_line(offset, holder), &wait)
+    }
+
+    /// Locks the strip of `offset`. `wait` returns once it has seen its word at 0.
+    #[inline]
+    pub fn strip<E>(&self, offset: u64, holder: u64, wait: impl Fn(&A) -> Result<(), E>) -> Result<Held<'_, A>, E> {
+        let stripe = self.stripe(offset);
+        let strip = &stripe.strips[spread::<N>(offset / STRIP)].0;
+        let held = retry(|| take(strip, holder).and_then(|held| free(&stripe.gate.0).map(|()| held)), &wait)?;
+        drain(&stripe.lines, &wait)?;
+        Ok(held)
     }
 
     /// Locks the block of `offset`. `wait` returns once it has seen its word at 0.
     #[inline]
     pub fn block<E>(&self, offset: u64, holder: u64, wait: impl Fn(&A) -> Result<(), E>) -> Result<Held<'_, A>, E> {
         let stripe = self.stripe(offset);
-        let held = loop {
-            match take(&stripe.gate.0, holder) {
-                Ok(held) => break held,
-                Err(gate) => wait(gate)?,
-            }
-        };
-        for line in &stripe.lines {
-            // Acquires the drop of the line's last holder.
-            while line.load(Acquire) != 0 {
-                wait(line)?;
-            }
-        }
+        let held = retry(|| take(&stripe.gate.0, holder), &wait)?;
+        drain(&stripe.strips, &wait)?;
+        drain(&stripe.lines, &wait)?;
         Ok(held)
     }
+}
+
+#[inline(always)]
+fn retry<'a, A: 'a, T, E>(attempt: impl Fn() -> Result<T, &'a A>, wait: &impl Fn(&A) -> Result<(), E>) -> Result<T, E> {
+    loop {
+        match attempt() {
+            Ok(done) => return Ok(done),
+            Err(word) => wait(word)?,
+        }
+    }
+}
+
+#[inline(always)]
+fn drain<A: Atom, E>(words: &[Padded<A>], wait: &impl Fn(&A) -> Result<(), E>) -> Result<(), E> {
+    for word in words {
+        retry(|| free(&word.0), wait)?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn free<A: Atom>(word: &A) -> Result<(), &A> {
+    // Acquires the drop of the word's last holder.
+    if word.load(Acquire) == 0 { Ok(()) } else { Err(word) }
 }
 
 #[inline(always)]

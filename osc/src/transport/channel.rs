@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::grants::{Grant, Grants};
-use super::link::{COPIED_WRITE, Direction, Transfer};
+use super::link::{COPIED_WRITE, Direction, Message, Transfer};
 use super::port::{Port, Route};
 use super::wire::{self, Fault, HEADER, Header, Purpose, RECORD, Record, flag};
 use crate::ops::copy::{self, Strided};
@@ -73,6 +73,17 @@ struct State {
     cancelled: bool,
     /// The target has left the window, so nothing new may start.
     deserted: bool,
+}
+
+/// What the caller knows about a record.
+#[derive(Clone, Copy)]
+pub enum Hint<'a> {
+    /// Nothing.
+    None,
+    /// It is a put or get of one block in this grant's region. If it stays alone, it goes as a direct transfer.
+    Plain(&'a Weak<Grant>),
+    /// It fills a message, and more follow. It leaves at once, with its data taken from where it is.
+    Part,
 }
 
 /// Why a call did nothing.
@@ -137,7 +148,7 @@ impl Channel {
         self.done.completed() == self.done.issued() && self.troubled.load(Relaxed) == 0
     }
 
-    /// Adds a record, and gives its number. With a `grant`, a put or get that stays alone goes as a direct transfer.
+    /// Adds a record, and gives its number.
     ///
     /// # Safety
     /// The record is within [`Self::capacity`]. `origin` has its data now; `result` stays valid until the number
@@ -148,17 +159,22 @@ impl Channel {
         record: Record,
         origin: Strided,
         result: Strided,
-        grant: Option<&Weak<Grant>>,
+        hint: Hint<'_>,
     ) -> Result<u64, Refusal> {
         let state = &mut *self.state.lock();
         if !self.fits(&state.batch, &record) {
-            // On a network a reply costs both sides a system call, so a stream of full requests asks for few.
-            let streaming = matches!(self.route, Route::Network(..)) && state.batch.fetched == 0 && !state.batch.eager;
-            self.seal(state, streaming && state.batch.quiet < QUIET_WHEN_FULL);
+            self.seal(state, self.is_streaming(&state.batch));
         }
         let number = self.open(state)?;
-        let lone = match (record, grant.filter(|_| state.batch.message.len() == HEADER)) {
-            (Record::Access(action @ (Action::Put | Action::Get), run), Some(grant)) if run.count == 1 => {
+        if matches!((hint, record), (Hint::Part, Record::Access(_, run)) if run.count == 1) && record.fetched() == 0 {
+            record.encode(&mut state.batch.message);
+            state.batch.lone = None;
+            // SAFETY: the caller's promise.
+            unsafe { self.seal_with(state, self.is_streaming(&state.batch), (origin.at, record.sent())) };
+            return Ok(number);
+        }
+        let lone = match (record, hint) {
+            (Record::Access(action, run), Hint::Plain(grant)) if state.batch.message.len() == HEADER => {
                 let direction = if action.fetches() { Direction::Read } else { Direction::Write };
                 Some((grant.clone(), direction, run.offset as u64, run.len))
             }
@@ -186,6 +202,11 @@ impl Channel {
         unsafe { self.append(state, record, piece.origin, piece.result) };
         state.batch.lone = None;
         Some(number)
+    }
+
+    /// Whether a full request can do without a reply, which on a network costs both sides a system call.
+    fn is_streaming(&self, batch: &Batch) -> bool {
+        matches!(self.route, Route::Network(..)) && batch.fetched == 0 && !batch.eager && batch.quiet < QUIET_WHEN_FULL
     }
 
     #[inline(always)]
@@ -372,6 +393,13 @@ impl Channel {
     }
 
     fn seal(self: &Arc<Self>, state: &mut State, quiet: bool) {
+        // SAFETY: the tail is empty.
+        unsafe { self.seal_with(state, quiet, (std::ptr::null(), 0)) };
+    }
+
+    /// # Safety
+    /// `tail` is valid for the call. It is the data of the batch's last record.
+    unsafe fn seal_with(self: &Arc<Self>, state: &mut State, quiet: bool, tail: (*const u8, usize)) {
         if state.batch.number == 0 || state.cancelled {
             return;
         }
@@ -381,7 +409,8 @@ impl Channel {
             let header = Header { sequence: state.sequence, flags, ..self.header.with(Purpose::Request, number) };
             state.sequence = state.sequence.wrapping_add(1);
             message[..HEADER].copy_from_slice(bytemuck::bytes_of(&header));
-            if self.port.send(&self.route, message).is_err() {
+            // SAFETY: the caller's promise.
+            if self.port.send(&self.route, unsafe { Message::with_tail(message, tail) }).is_err() {
                 self.give_up(state);
             }
         }

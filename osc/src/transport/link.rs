@@ -4,6 +4,7 @@ use std::any::Any;
 use std::time::Duration;
 
 use crate::Result;
+use crate::ops::copy;
 
 /// The longest endpoint address, in bytes.
 pub const MAX_ADDRESS: usize = 120;
@@ -51,6 +52,53 @@ pub struct Transfer {
     pub key: u64,
 }
 
+/// A message to be copied. Its end may lie in a user's buffer, which saves copying a large one twice.
+#[derive(Clone, Copy, Debug)]
+pub struct Message<'a> {
+    head: &'a [u8],
+    tail: (*const u8, usize),
+}
+
+impl<'a> Message<'a> {
+    /// A message in one piece.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { head: bytes, tail: (std::ptr::null(), 0) }
+    }
+
+    /// # Safety
+    /// The tail is valid for `'a`, as [`copy::bytes`] asks.
+    #[inline]
+    pub unsafe fn with_tail(head: &'a [u8], tail: (*const u8, usize)) -> Self {
+        Self { head, tail }
+    }
+
+    /// Its size in bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.head.len() + self.tail.1
+    }
+
+    /// # Safety
+    /// `to` is the caller's alone, and has room.
+    #[inline]
+    pub unsafe fn copy_to(&self, to: *mut u8) {
+        // SAFETY: the promises of the caller and of the constructor.
+        unsafe {
+            copy::bytes(to, self.head.as_ptr(), self.head.len());
+            copy::bytes(to.add(self.head.len()), self.tail.0, self.tail.1);
+        }
+    }
+
+    /// A copy.
+    pub fn to_vec(self) -> Vec<u8> {
+        let mut bytes = vec![0; self.size()];
+        // SAFETY: it is of the right size.
+        unsafe { self.copy_to(bytes.as_mut_ptr()) };
+        bytes
+    }
+}
+
 /// Told how a [`Transfer`] ended.
 pub type Done = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -85,7 +133,7 @@ pub unsafe trait Link: Send + Sync {
     ///
     /// A message to an endpoint that has gone may be lost without an error. Such an endpoint never uses up
     /// the room for messages to others.
-    fn send(&self, to: Endpoint, message: &[u8]) -> Result<bool>;
+    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool>;
 
     /// Lets other endpoints reach `len` (not 0) bytes at `base`.
     ///

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use shm_segment::{Block, Heap, futex};
 
+use super::link::Message;
 use super::node::Neighbour;
 use crate::Result;
-use crate::ops::copy;
 use crate::protocol::ring::{Receiver, Sender};
 use crate::protocol::{Atom, Padded};
 
@@ -49,7 +49,7 @@ pub(super) struct Outbox {
 
 /// Sends a message, unless there is no room now.
 #[inline]
-pub(super) fn send(to: &Neighbour, message: &[u8]) -> Result<bool> {
+pub(super) fn send(to: &Neighbour, message: Message<'_>) -> Result<bool> {
     let mut outbox = to.outbox.lock();
     let outbox = match &mut *outbox {
         Some(outbox) => outbox,
@@ -66,10 +66,10 @@ pub(super) fn send(to: &Neighbour, message: &[u8]) -> Result<bool> {
     let queue = unsafe { &*outbox.block.as_ptr().cast::<Queue>() };
     let Some(index) = outbox.sender.claim(&*queue.consumed).filter(|_| outbox.announced) else { return Ok(false) };
     let slot = &queue.slots[index];
-    assert!(message.len() <= MAX_MESSAGE);
+    assert!(message.size() <= MAX_MESSAGE);
     // SAFETY: a claimed slot is the sender's alone, and has room.
-    unsafe { copy::bytes(slot.message.get().cast(), message.as_ptr(), message.len()) };
-    outbox.sender.publish(&slot.stamp, message.len() as u32);
+    unsafe { message.copy_to(slot.message.get().cast()) };
+    outbox.sender.publish(&slot.stamp, message.size() as u32);
     to.root().bell.ring();
     Ok(true)
 }

@@ -143,7 +143,7 @@ mod tests {
         fn max_transfer(&self) -> usize {
             4096
         }
-        fn send(&self, _: Endpoint, _: &[u8]) -> Result<bool> {
+        fn send(&self, _: Endpoint, _: crate::transport::link::Message<'_>) -> Result<bool> {
             unreachable!()
         }
         unsafe fn register(&self, _: *mut u8, _: usize) -> Result<Registration> {

@@ -14,7 +14,7 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::agent;
-use super::link::{Endpoint, Link};
+use super::link::{Endpoint, Link, Message};
 use super::mailbox::{self, Inboxes};
 use super::network::Network;
 use super::node::Neighbour;
@@ -58,7 +58,7 @@ impl Route {
     }
 
     #[inline]
-    fn try_send(&self, message: &[u8]) -> Result<bool> {
+    fn try_send(&self, message: Message<'_>) -> Result<bool> {
         match self {
             Self::Mailbox(neighbour) => mailbox::send(neighbour, message),
             Self::Network(link, endpoint) => link.send(*endpoint, message),
@@ -203,7 +203,7 @@ impl Port {
 
     /// Sends a message now or later.
     #[inline]
-    pub fn send(&self, route: &Route, message: &[u8]) -> Result<()> {
+    pub fn send(&self, route: &Route, message: Message<'_>) -> Result<()> {
         if !route.try_send(message)? {
             self.delay(route, message);
         }
@@ -211,9 +211,9 @@ impl Port {
     }
 
     #[cold]
-    fn delay(&self, route: &Route, message: &[u8]) {
+    fn delay(&self, route: &Route, message: Message<'_>) {
         let mut backlog = self.backlog.lock();
-        backlog.push(Delayed { route: route.clone(), message: message.into(), since: Instant::now() });
+        backlog.push(Delayed { route: route.clone(), message: message.to_vec(), since: Instant::now() });
         if !self.has_backlog.swap(true, Relaxed) {
             // The agent may be asleep with no time-out.
             match route {
@@ -281,7 +281,7 @@ impl Port {
         let (before, now) = (backlog.len(), Instant::now());
         let timeout = Settings::get().map_or(Duration::ZERO, |settings| settings.peer_timeout);
         backlog.retain(|Delayed { route, message, since }| {
-            route.try_send(message) == Ok(false)
+            route.try_send(Message::new(message)) == Ok(false)
                 && match route {
                     Route::Mailbox(neighbour) => now - *since < Duration::from_millis(100) || neighbour.is_alive(),
                     // By then the window has given the peer up.

@@ -9,7 +9,9 @@
 #![allow(clippy::missing_safety_doc, reason = "it is the same for all, and stands above")]
 
 use std::ptr::{null, null_mut};
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use shm_segment::Place;
 
 use super::Core;
 use super::peer::Peer;
@@ -85,7 +87,9 @@ impl Core {
                 if into >= region.shared_len || len as u64 > region.shared_len - into {
                     return None;
                 }
-                (peer.local.as_ref()?.process.segment().mapped(region.shared_offset + into)?, Some(pinned))
+                // SAFETY: only a peer on this node has a hint, and its `local` keeps its heap open.
+                let heap = unsafe { &*peer.heap.load(Relaxed) };
+                (heap.at(Place(region.shared_offset))?.wrapping_add(into as usize), Some(pinned))
             }
         };
         if self.epoch.admit(&peer.access) { Some(run(target)) } else { None }

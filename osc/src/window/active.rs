@@ -1,7 +1,7 @@
 //! Active-target synchronisation: fence, and post, start, complete and wait.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -12,6 +12,7 @@ use super::peer::Peer;
 use super::wait::Wait;
 use super::{Assert, Core};
 use crate::protocol::epoch::{Access, Mode};
+use crate::protocol::flags::Flags;
 use crate::transport::wire::{Purpose, flag};
 use crate::{Error, Rank, Result};
 
@@ -42,9 +43,15 @@ pub(super) struct Signals {
     listed: AtomicBool,
 }
 
+#[derive(Clone, Copy)]
+enum Signal {
+    Post,
+    Complete,
+}
+
 impl Peer {
-    fn consumed(&self, part: Part) -> &AtomicBool {
-        if matches!(part, Part::Posts) { &self.signals.post } else { &self.signals.complete }
+    fn consumed(&self, signal: Signal) -> &AtomicBool {
+        if matches!(signal, Signal::Post) { &self.signals.post } else { &self.signals.complete }
     }
 }
 
@@ -82,7 +89,7 @@ impl Core {
         }
         self.peers_of(origins).try_for_each(|peer| match &peer.local {
             Some(local) => {
-                local.control.flags(Part::Posts).toggle(self.rank as usize);
+                local.control.flags(Part::Epochs).toggle(2 * self.rank as usize);
                 Ok(())
             }
             None => self.signal(peer.rank, self.header.with(Purpose::Post, 0), &[]),
@@ -101,7 +108,7 @@ impl Core {
         let unmark = |peer: &Peer| peer.access.set(Access::None);
         self.enlist(targets, mark, unmark).inspect_err(|_| self.epoch.set(before))?;
         if !assert.contains(Assert::NO_CHECK)
-            && let Err(error) = self.consume(Part::Posts, "a post", targets)
+            && let Err(error) = self.consume(Signal::Post, "a post", targets)
         {
             self.peers_of(targets).for_each(unmark);
             self.epoch.set(before);
@@ -127,7 +134,7 @@ impl Core {
                 .and(self.complete_all());
         }
         for peer in self.peers_of(&started) {
-            peer.local.as_ref().inspect(|local| local.control.flags(Part::Completes).toggle(self.rank as usize));
+            peer.local.as_ref().inspect(|local| self.control.flags(Part::Epochs).toggle(2 * local.rank as usize + 1));
             peer.access.set(Access::None);
         }
         self.epoch.set(Mode::Closed);
@@ -142,9 +149,9 @@ impl Core {
     /// Ends the exposure epoch if each of its origins has completed, and says whether it did.
     pub fn test_exposure(&self) -> Result<bool> {
         self.end_exposure("test", |origins| {
-            let ready = || self.missing(Part::Completes, origins).next().is_none();
+            let ready = || self.missing(Signal::Complete, origins).next().is_none();
             if !ready() {
-                self.tested(ready, || self.missing(Part::Completes, origins).collect())?;
+                self.tested(ready, || self.missing(Signal::Complete, origins).collect())?;
             }
             Ok(ready())
         })
@@ -157,7 +164,7 @@ impl Core {
             return Err(self.refuse(call, format_args!("no post is open")));
         }
         let ended = now(&origins).and_then(|now| {
-            if now { self.consume(Part::Completes, "a complete", &origins).map(|()| true) } else { Ok(false) }
+            if now { self.consume(Signal::Complete, "a complete", &origins).map(|()| true) } else { Ok(false) }
         });
         self.groups.is_posted.store(matches!(ended, Ok(false)), Relaxed);
         ended
@@ -177,22 +184,33 @@ impl Core {
         group.iter().filter_map(|&rank| self.peer(rank).ok())
     }
 
+    /// The bitmap and the bit at which a peer's signal to this rank arrives.
     #[inline]
-    fn has_toggled(&self, part: Part, peer: &Peer) -> bool {
-        self.control.flags(part).get(peer.rank as usize) != peer.consumed(part).load(Relaxed)
+    fn bit<'a>(&'a self, signal: Signal, peer: &'a Peer) -> (Flags<'a, AtomicU64>, usize) {
+        match (signal, &peer.local) {
+            (Signal::Post, _) => (self.control.flags(Part::Epochs), 2 * peer.rank as usize),
+            (Signal::Complete, Some(local)) => (local.control.flags(Part::Epochs), 2 * self.rank as usize + 1),
+            (Signal::Complete, None) => (self.control.flags(Part::Completes), peer.rank as usize),
+        }
     }
 
-    fn missing(&self, part: Part, group: &[Rank]) -> impl Iterator<Item = Rank> {
-        self.peers_of(group).filter(move |peer| !self.has_toggled(part, peer)).map(|peer| peer.rank)
+    #[inline]
+    fn has_toggled(&self, signal: Signal, peer: &Peer) -> bool {
+        let (flags, bit) = self.bit(signal, peer);
+        flags.get(bit) != peer.consumed(signal).load(Relaxed)
+    }
+
+    fn missing(&self, signal: Signal, group: &[Rank]) -> impl Iterator<Item = Rank> {
+        self.peers_of(group).filter(move |peer| !self.has_toggled(signal, peer)).map(|peer| peer.rank)
     }
 
     /// Waits for a toggle from each of a group.
     #[inline]
-    fn consume(&self, part: Part, what: &'static str, group: &[Rank]) -> Result<()> {
+    fn consume(&self, signal: Signal, what: &'static str, group: &[Rank]) -> Result<()> {
         for (done, peer) in self.peers_of(group).enumerate() {
-            let wait = Wait::on(what, self.control.flags(part).bell);
-            self.wait(wait, || self.has_toggled(part, peer), || self.missing(part, &group[done..]).collect())?;
-            replace(peer.consumed(part), !peer.consumed(part).load(Relaxed));
+            let wait = Wait::on(what, self.bit(signal, peer).0.bell);
+            self.wait(wait, || self.has_toggled(signal, peer), || self.missing(signal, &group[done..]).collect())?;
+            replace(peer.consumed(signal), !peer.consumed(signal).load(Relaxed));
         }
         Ok(())
     }

@@ -26,9 +26,10 @@ pub(super) struct Head {
 /// The parts that follow it. Each starts with a bell, in the same cache line as its first words.
 #[derive(Clone, Copy)]
 pub(super) enum Part {
-    /// Toggled by each target that posts to the owner.
-    Posts,
-    /// Toggled by each origin that completes at the owner.
+    /// Two bits for each target of the owner: its post, and if it is on the node the owner's complete.
+    /// An epoch thus passes one cache line back and forth, not two.
+    Epochs,
+    /// Toggled for each origin on another node that completes at the owner.
     Completes,
     /// Raised by each rank of the node, by seat, when it will not touch the owner's memory again.
     Departed,
@@ -52,7 +53,7 @@ impl Shape {
     pub(super) fn new(ranks: usize, node_ranks: usize, counters: u32) -> Self {
         let (all, node) = (ranks.div_ceil(64), node_ranks.div_ceil(64));
         let mut starts = [size_of::<Head>() as u32; 6];
-        for (part, words) in [all, all, node, node, 2 * (node_ranks + 1)].into_iter().enumerate() {
+        for (part, words) in [2 * all, all, node, node, 2 * (node_ranks + 1)].into_iter().enumerate() {
             starts[part + 1] = starts[part] + ((1 + words) * 8).next_multiple_of(ALIGN) as u32;
         }
         Self { starts, counters }

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use shm_segment::{Block, Heap, Segment};
+use shm_segment::{Block, Heap, Place, Segment};
 use smallvec::SmallVec;
 
 use super::control::Part;
@@ -147,7 +147,8 @@ impl Core {
         regions.check_free(address, len)?;
         inject::reach(Step::Memory)?;
         let node = regions.spare_nodes.pop().map_or_else(|| new_node(me), Ok)?;
-        table(me).insert(node.offset(), exposure.region);
+        let shared_offset = Place::of(exposure.region.shared_offset).0;
+        table(me).insert(node.offset(), Region { shared_offset, ..exposure.region });
         regions.by_start.insert(address, Attached { exposure, node, holders: Mutex::default() });
         Ok(())
     }

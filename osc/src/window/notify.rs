@@ -10,6 +10,7 @@ use super::wait::Wait;
 use crate::ops::copy;
 use crate::ops::update::Action;
 use crate::protocol::notify::Counter;
+use crate::transport::channel::Hint;
 use crate::transport::wire::Record;
 use crate::{Error, Rank, Result};
 
@@ -55,7 +56,7 @@ impl Core {
         self.reach(peer, channel, channel.transferred())?;
         // SAFETY: the record has no buffers.
         self.with_room(peer, |channel| unsafe {
-            channel.push(Record::Notify(counter as u32), NOWHERE, NOWHERE, None)
+            channel.push(Record::Notify(counter as u32), NOWHERE, NOWHERE, Hint::None)
         })?;
         channel.send_quietly();
         Ok(pending)

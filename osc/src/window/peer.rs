@@ -1,7 +1,10 @@
 //! What an origin keeps about one target.
 
+use std::ptr;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, OnceLock};
+
+use shm_segment::Segment;
 
 use super::control::Part;
 use super::directory::{Local, Mapped};
@@ -21,6 +24,8 @@ pub(super) struct Peer {
     pub(super) channel: OnceLock<Arc<Channel>>,
     /// For a dynamic window on this node: the table entry that was last used.
     pub(super) hint: AtomicPtr<Node<AtomicU64>>,
+    /// The heap of `local`, without the way there; never changed.
+    pub(super) heap: AtomicPtr<Segment>,
     /// If it is on this node.
     pub(super) local: Option<Local>,
     pub(super) rank: Rank,
@@ -51,7 +56,8 @@ impl Core {
             let (len, unit) = self.directory.extent(rank);
             let mapped = local.as_ref().map_or(Mapped::NONE, |local| local.mapped);
             let (access, channel, hint, signals, lock_request, probe) = Default::default();
-            Ok(Peer { access, unit, mapped, channel, hint, local, rank, len, signals, lock_request, probe })
+            let heap = local.as_ref().map_or(ptr::null(), |local| local.process.segment()).cast_mut().into();
+            Ok(Peer { heap, access, unit, mapped, channel, hint, local, rank, len, signals, lock_request, probe })
         })
     }
 

@@ -17,9 +17,9 @@ use super::{Core, Flavour};
 use crate::ops::copy::Strided;
 use crate::ops::update::{Action, Piece};
 use crate::settings::NodePath;
-use crate::transport::channel::{Channel, Refusal};
+use crate::transport::channel::{Channel, Hint, Refusal};
 use crate::transport::grants::Grant;
-use crate::transport::link::{COPIED_WRITE, Direction};
+use crate::transport::link::{COPIED_WRITE, Direction, Message};
 use crate::transport::port::Route;
 use crate::transport::wire::{Header, Key, Record};
 use crate::{Error, Rank, Result};
@@ -69,7 +69,7 @@ impl Core {
     /// Sends a message that is outside the order of requests.
     pub(super) fn signal(&self, rank: Rank, header: Header, body: &[u8]) -> Result<()> {
         let message = SmallVec::<[u8; 32]>::from_iter(bytemuck::bytes_of(&header).iter().chain(body).copied());
-        self.port.send(&self.channel(self.peer(rank)?)?.route, &message)
+        self.port.send(&self.channel(self.peer(rank)?)?.route, Message::new(&message))
     }
 
     /// Every peer that has a channel.
@@ -155,26 +155,32 @@ impl Core {
             None
         };
         let grant = grant.filter(|grant| grant.covers(run.offset as u64, run.len)).map(|grant| Arc::downgrade(&grant));
-        let mut push = |part: Piece| {
+        let hint = grant.as_ref().map_or(Hint::None, Hint::Plain);
+        let mut push = |part: Piece, hint| {
             let record = Record::Access(action, part.target);
             // SAFETY: the caller's promise, and the part is within the capacity.
-            let number = self
-                .with_room(peer, |channel| unsafe { channel.push(record, part.origin, part.result, grant.as_ref()) })?;
+            let number =
+                self.with_room(peer, |channel| unsafe { channel.push(record, part.origin, part.result, hint) })?;
             operation.borrowed = operation.borrowed.max(if action.fetches() { number } else { 0 });
             Ok(())
         };
         if run.count == 1 && run.len <= capacity {
-            return push(*piece);
+            return push(*piece, hint);
         }
         if run.len <= capacity {
             let step = (capacity / run.len).min(u16::MAX.into());
             return (0..run.count)
                 .step_by(step)
-                .try_for_each(|first| push(piece.blocks(first, step.min(run.count - first))));
+                .try_for_each(|first| push(piece.blocks(first, step.min(run.count - first)), hint));
         }
         let step = capacity - capacity % action.grain(run.len);
         (0..run.count).map(|index| piece.blocks(index, 1)).try_for_each(|block| {
-            (0..run.len).step_by(step).try_for_each(|skip| push(block.bytes(skip, step.min(run.len - skip))))
+            (0..run.len).step_by(step).try_for_each(|skip| {
+                push(
+                    block.bytes(skip, step.min(run.len - skip)),
+                    if skip + step < run.len { Hint::Part } else { Hint::None },
+                )
+            })
         })
     }
 
@@ -229,8 +235,9 @@ impl Core {
             let mut key = Key::zeroed();
             let into = Strided::packed((&raw mut key).cast(), size_of::<Key>());
             // SAFETY: `reach` returns only once the reply has come or the channel has been cancelled.
-            let number =
-                self.with_room(peer, |channel| unsafe { channel.push(Record::Lookup(offset), NOWHERE, into, None) })?;
+            let number = self.with_room(peer, |channel| unsafe {
+                channel.push(Record::Lookup(offset), NOWHERE, into, Hint::None)
+            })?;
             self.reach(peer, channel, number)?;
             if offset.wrapping_sub(key.start) >= key.len || key.start.checked_add(key.len).is_none() {
                 return Ok(None);

@@ -5,6 +5,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
+use shm_segment::Place;
+
 use super::access::{Pending, Side};
 use super::directory::Local;
 use super::peer::Peer;
@@ -19,7 +21,7 @@ use crate::settings::NodePath;
 use crate::{Error, Rank, Result};
 
 /// From this size, cross-process copy beats the mailbox.
-const COPY_FROM: usize = 64 << 10;
+const COPY_FROM: usize = 32 << 10;
 
 /// How some bytes of a target are reached.
 pub(super) enum Way<'a> {
@@ -216,7 +218,7 @@ impl Core {
         let into = offset.wrapping_sub(region.shared_start);
         let (way, end) = if into < region.shared_len {
             let pointer = match pinned {
-                Some(_) => local.process.segment().pointer(region.shared_offset + into, 0)?,
+                Some(_) => local.process.segment().pointer(Place(region.shared_offset).offset() + into, 0)?,
                 None => mapped.pointer.wrapping_add(into as usize),
             };
             (Way::Mapped(local, pointer), region.shared_start + region.shared_len)
@@ -325,7 +327,13 @@ impl Core {
 #[inline]
 unsafe fn copy_across(local: &Local, action: &Action, piece: &Piece, address: u64) -> bool {
     let (run, pid) = (piece.target, local.process.handle().pid);
-    let wanted = local.path == NodePath::Copy || local.path == NodePath::Auto && run.len >= COPY_FROM;
+    let ahead = match action {
+        Action::Put => (address as usize).wrapping_sub(piece.origin.at.addr()),
+        _ => piece.result.at.addr().wrapping_sub(address as usize),
+    };
+    // The kernel's copy is four times slower when its destination is just ahead of its source within a page.
+    let fast = run.len >= COPY_FROM && !(1..32).contains(&(ahead % 4096));
+    let wanted = local.path == NodePath::Copy || local.path == NodePath::Auto && fast;
     wanted
         && matches!(action, Action::Put | Action::Get)
         && local.process.allows_copy()

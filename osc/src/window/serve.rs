@@ -19,6 +19,7 @@ use crate::ops::update::{Action, Piece};
 use crate::protocol::lock::{LockKind, Ticket};
 use crate::protocol::{self};
 use crate::transport::channel::MAX_AHEAD;
+use crate::transport::link::Message;
 use crate::transport::port::{Handler, Route};
 use crate::transport::wire::{self, Fault, HEADER, Header, Purpose, Record, flag};
 use crate::{Error, Rank, Result};
@@ -65,7 +66,7 @@ impl Handler for Core {
         match header.purpose {
             Purpose::Request => return self.take_request(peer, &channel.route, header, body),
             Purpose::Reply => channel.receive(header, body),
-            Purpose::Post => self.control.flags(Part::Posts).toggle(peer.rank as usize),
+            Purpose::Post => self.control.flags(Part::Epochs).toggle(2 * peer.rank as usize),
             Purpose::Barrier => self.rounds.receive(header),
             Purpose::Ping => {
                 _ = self.signal(
@@ -86,7 +87,9 @@ impl Handler for Core {
                 let Some(start) = wire::take(&mut { body }) else { return false };
                 let (port, route, answer) =
                     (self.port.clone(), channel.route.clone(), self.header.with(Purpose::Revoked, header.number));
-                channel.grants.revoke(start, header.number, move || _ = port.send(&route, bytemuck::bytes_of(&answer)));
+                channel.grants.revoke(start, header.number, move || {
+                    _ = port.send(&route, Message::new(bytemuck::bytes_of(&answer)))
+                });
             }
             Purpose::Revoked => self.regions.read().key_returned(header.number, peer.rank),
         }
@@ -192,7 +195,7 @@ impl Core {
             let flags = if fault.is_some() { flag::FAULT } else { 0 };
             let answer = Header { flags, ..self.header.with(Purpose::Reply, header.number) };
             reply[..HEADER].copy_from_slice(bytemuck::bytes_of(&answer));
-            let sent = self.peer(rank).and_then(|peer| self.port.send(&self.channel(peer)?.route, reply));
+            let sent = self.peer(rank).and_then(|peer| self.port.send(&self.channel(peer)?.route, Message::new(reply)));
             // An origin on another node notices silence, but a neighbour would wait for good.
             if sent.is_err() && self.directory.local(rank).is_some() {
                 self.lose(self.rank);

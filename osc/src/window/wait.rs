@@ -192,7 +192,8 @@ impl Core {
         self.waiting.tests.store(tests, Relaxed);
         if tests.is_multiple_of(64) {
             self.waiting.idle.as_ref().inspect(|idle| idle());
-            if self.waiting.spins == 0 {
+            // Even with cores to spare, the scheduler may have put a peer on this one.
+            if self.waiting.spins == 0 || tests.is_multiple_of(1024) {
                 std::thread::yield_now();
             }
         }

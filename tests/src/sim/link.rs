@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use osc::internal::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Registration, Transfer};
+use osc::internal::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Message, Registration, Transfer};
 use osc::internal::transport::wire::{Header, Purpose};
 use osc::{Error, Result};
 
@@ -180,7 +180,8 @@ unsafe impl Link for SimLink {
         MAX_TRANSFER
     }
 
-    fn send(&self, to: Endpoint, message: &[u8]) -> Result<bool> {
+    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool> {
+        let message = &message.to_vec()[..];
         assert!(message.len() <= MAX_MESSAGE, "a message of {} bytes", message.len());
         let (header, _) = Header::split(message).expect("the engine sends whole headers");
         self.wires.token.store(header.token, Relaxed);

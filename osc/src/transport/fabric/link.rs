@@ -16,7 +16,7 @@ use super::MAX_MESSAGE;
 use super::domain::RegionId;
 use super::queue::{Event, Events, Queue};
 use super::select::Offer;
-use crate::transport::link::{Done, Endpoint, Link, MAX_ADDRESS, Registration, Transfer};
+use crate::transport::link::{Done, Endpoint, Link, MAX_ADDRESS, Message, Registration, Transfer};
 use crate::{Error, Result};
 
 /// Where no descriptor can be trusted to end a sleep, it starts this short and doubles while nothing happens.
@@ -126,9 +126,9 @@ unsafe impl Link for FabricLink {
         self.max_transfer
     }
 
-    fn send(&self, to: Endpoint, message: &[u8]) -> Result<bool> {
-        if message.len() > MAX_MESSAGE {
-            return Err(Error::argument(format_args!("a message of {} bytes exceeds {MAX_MESSAGE}", message.len())));
+    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool> {
+        if message.size() > MAX_MESSAGE {
+            return Err(Error::argument(format_args!("a message of {} bytes exceeds {MAX_MESSAGE}", message.size())));
         }
         let mut state = self.state.lock();
         let accepted = state.queue.send(to, message)?;

@@ -16,7 +16,7 @@ use super::pool::{Buffer, Pool};
 use super::select::Offer;
 use super::{MAX_MESSAGE, failure};
 use crate::ops::copy;
-use crate::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Transfer};
+use crate::transport::link::{self, COPIED_WRITE, Direction, Done, Endpoint, Transfer};
 use crate::{Error, Result};
 
 /// Receives kept posted. The provider holds back or buffers messages that find none.
@@ -138,17 +138,17 @@ impl Queue {
     }
 
     /// Posts a copy of `message`, of at most [`MAX_MESSAGE`] bytes, if there is room.
-    pub fn send(&mut self, to: Endpoint, message: &[u8]) -> Result<bool> {
+    pub fn send(&mut self, to: Endpoint, message: link::Message<'_>) -> Result<bool> {
         let endpoint = self.domain.endpoint()?;
         let Some(peer) = self.admit(to, true)? else { return Ok(false) };
         // `fi_inject` would save nothing but this short copy, and never says when the message has left.
-        let buffer = self.buffer(message.len())?;
+        let buffer = self.buffer(message.size())?;
         let (context, mut descriptor) = (self.contexts.take(), buffer.descriptor);
-        let vector = sys::iovec { iov_base: buffer.start.cast(), iov_len: message.len() };
+        let vector = sys::iovec { iov_base: buffer.start.cast(), iov_len: message.size() };
         let request = request(&vector, &mut descriptor, self.peers[peer].address, context);
         // SAFETY: the buffer is ours and long enough. It and the context are left alone until the completion.
         let code = unsafe {
-            copy::bytes(buffer.start, message.as_ptr(), message.len());
+            message.copy_to(buffer.start);
             sys::fi_sendmsg(endpoint, &request, sys::FI_COMPLETION)
         };
         let local = Local::Bounce(buffer);

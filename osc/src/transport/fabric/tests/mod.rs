@@ -142,7 +142,10 @@ fn peers_that_have_gone_take_bounded_memory_and_leave_room() {
         let mut total = 0;
         for _ in 0..20 {
             let gone = pair.a.resolve(open_double().unwrap().address()).unwrap();
-            let held = (0..1000).take_while(|_| pair.a.send(gone, &message).unwrap()).count() * message.len();
+            let held = (0..1000)
+                .take_while(|_| pair.a.send(gone, crate::transport::link::Message::new(&message)).unwrap())
+                .count()
+                * message.len();
             assert!((1..PEER_BYTES + message.len()).contains(&held));
             total += held;
         }

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Registration, Transfer};
+use crate::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Message, Registration, Transfer};
 use crate::{Error, Result};
 
 type Open<'a> = &'a dyn Fn() -> Arc<dyn Link>;
@@ -64,7 +64,7 @@ impl Pair {
     pub fn exchange(&self, messages: &[Vec<u8>]) -> Vec<Vec<u8>> {
         let mut unsent = messages.iter().peekable();
         let mut received = self.until(|received| {
-            while unsent.next_if(|message| self.a.send(self.to_b, message).unwrap()).is_some() {}
+            while unsent.next_if(|message| self.a.send(self.to_b, Message::new(message)).unwrap()).is_some() {}
             received.len() == messages.len()
         });
         received.sort();
@@ -132,7 +132,7 @@ fn sleepers_are_woken_by_traffic(pair: &Pair) {
         for (len, count) in [(1, 1), (pair.a.max_message(), 100), (100, 500)].repeat(3) {
             thread::sleep(Duration::from_millis(5));
             for _ in 0..count {
-                while !pair.a.send(pair.to_b, &vec![0; len]).unwrap() {
+                while !pair.a.send(pair.to_b, Message::new(&vec![0; len])).unwrap() {
                     thread::sleep(Duration::from_micros(100));
                 }
             }
@@ -201,14 +201,14 @@ fn bad_arguments_are_refused(pair: &Pair) {
         assert!(pair.a.resolve(bad).unwrap_err().to_string().contains("same FI_PROVIDER"));
     }
     let too_long = vec![0; pair.a.max_message() + 1];
-    assert!(matches!(pair.a.send(pair.to_b, &too_long), Err(Error::InvalidArgument { .. })));
-    assert!(matches!(pair.a.send(Endpoint(99), &[]), Err(Error::InvalidArgument { .. })));
+    assert!(matches!(pair.a.send(pair.to_b, Message::new(&too_long)), Err(Error::InvalidArgument { .. })));
+    assert!(matches!(pair.a.send(Endpoint(99), Message::new(&[])), Err(Error::InvalidArgument { .. })));
 }
 
 fn a_link_reaches_itself(pair: &Pair) {
     let (me, mut sent) = (pair.b.resolve(pair.b.address()).unwrap(), false);
     let received = pair.until(|received| {
-        sent = sent || pair.b.send(me, b"me").unwrap();
+        sent = sent || pair.b.send(me, Message::new(b"me")).unwrap();
         !received.is_empty()
     });
     assert_eq!(received, [b"me"]);
@@ -230,7 +230,7 @@ fn abort_drops_callbacks(pair: Pair) {
     let told = pair.start(Direction::Read, &mut copy, &region, 0);
     pair.a.abort();
     assert_eq!(told.try_recv(), Err(TryRecvError::Disconnected));
-    assert!(pair.a.send(pair.to_b, b"late").is_err());
+    assert!(pair.a.send(pair.to_b, Message::new(b"late")).is_err());
     assert!(pair.a.is_drained() && !pair.a.poll(&mut |_| {}));
     // The registration outlives its link.
     drop(pair);
@@ -244,7 +244,7 @@ fn a_peer_that_has_gone_leaves_room(open: Open) {
     doomed.exchange(&message);
     // It stops polling, and later closes.
     for _ in 0..1000 {
-        let _ = pair.a.send(doomed.to_b, &message[0]);
+        let _ = pair.a.send(doomed.to_b, Message::new(&message[0]));
         pair.a.poll(&mut |_| {});
     }
     assert!(pair.exchange(&message) == message);
