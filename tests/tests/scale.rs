@@ -58,7 +58,8 @@ fn measure(ranks: Rank) -> usize {
         })?;
         assert_eq!(window.local().to_vec(), [FENCES * left as u64, FENCES * right as u64]);
         // A message that was refused may leave just before or after the counting, but no fence can end without it.
-        let rounds = u64::from(ranks.ilog2());
+        // The first round rides with the request to the right.
+        let rounds = u64::from(ranks.ilog2()) - 1;
         assert!(traffic.barriers.abs_diff(FENCES * rounds) <= rounds, "{ranks} ranks: {traffic:?}");
         assert_eq!((traffic.requests, traffic.others, traffic.transfers), (2 * FENCES, 0, 0));
         epoch.close()?;

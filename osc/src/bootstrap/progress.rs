@@ -18,7 +18,7 @@ extern "C" fn poll() -> c_int {
     let mut served = false;
     // An origin that has had its reply often sends again at once, and the host's loop is slow to come round.
     for _ in 0..BURST {
-        let patience = if served && port.has_mailbox() { PATIENCE } else { 1 };
+        let patience = if served { PATIENCE } else { 1 };
         if !(0..patience).any(|_| port.poll()) {
             break;
         }

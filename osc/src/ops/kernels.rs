@@ -1,5 +1,8 @@
 //! The built-in element kinds and their reduction loops, compiled for each instruction set and chosen at run time.
 
+use std::mem::MaybeUninit;
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use num_complex::Complex;
 
 use super::reduce::{Description, Kernel, Kind, Op};
@@ -21,20 +24,43 @@ unsafe fn each<T, C: Combine<T>>(target: *mut u8, origin: *const u8, count: usiz
     }
 }
 
+/// Loads, combines and stores `WIDTH` bytes at a time. The compiler's own loop, which loads four vectors before it
+/// stores one, is a fifth slower in cache.
+#[inline(always)]
+unsafe fn by_vectors<T, C: Combine<T>, const WIDTH: usize>(mut target: *mut u8, mut origin: *const u8, count: usize) {
+    const UNROLL: usize = 4;
+    let lanes = WIDTH / size_of::<T>();
+    // SAFETY: as for `each`. The copies hold `lanes` elements, and tell the compiler that the sides are apart.
+    unsafe {
+        for _ in 0..count / (UNROLL * lanes) {
+            for _ in 0..UNROLL {
+                let mut sum = target.cast::<MaybeUninit<[u8; WIDTH]>>().read();
+                let with = origin.cast::<MaybeUninit<[u8; WIDTH]>>().read();
+                each::<T, C>(sum.as_mut_ptr().cast(), with.as_ptr().cast(), lanes);
+                target.cast::<MaybeUninit<[u8; WIDTH]>>().write(sum);
+                (target, origin) = (target.add(WIDTH), origin.add(WIDTH));
+                // Keeps the steps in this order.
+                compiler_fence(Ordering::SeqCst);
+            }
+        }
+        each::<T, C>(target, origin, count % (UNROLL * lanes));
+    }
+}
+
 macro_rules! compiled_for {
-    ($($(#[$features:meta])* $name:ident;)*) => {$(
+    ($($(#[$features:meta])* $name:ident: $many:expr;)*) => {$(
         $(#[$features])*
         unsafe extern "C" fn $name<T, C: Combine<T>>(target: *mut u8, origin: *const u8, count: usize) {
             // SAFETY: the caller's promise. One element skips the vector loop's set-up.
-            unsafe { if count == 1 { each::<T, C>(target, origin, 1) } else { each::<T, C>(target, origin, count) } }
+            unsafe { if count == 1 { each::<T, C>(target, origin, 1) } else { $many(target, origin, count) } }
         }
     )*};
 }
 
 compiled_for! {
-    plain;
-    #[cfg(target_arch = "x86_64")] #[target_feature(enable = "avx2")] avx2;
-    #[cfg(target_arch = "x86_64")] #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")] avx512;
+    plain: each::<T, C>;
+    #[cfg(target_arch = "x86_64")] #[target_feature(enable = "avx2")] avx2: by_vectors::<T, C, 32>;
+    #[cfg(target_arch = "x86_64")] #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")] avx512: by_vectors::<T, C, 64>;
 }
 
 /// The widest vector instructions that the kernels use on this processor.

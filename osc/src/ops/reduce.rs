@@ -160,6 +160,13 @@ impl Reduction {
         self.size.into()
     }
 
+    /// How many elements start within `bytes`. A division would cost a short update as much as its arithmetic.
+    #[inline(always)]
+    pub(crate) fn elements(&self, bytes: usize) -> usize {
+        let size = self.size();
+        if size.is_power_of_two() { (bytes + size - 1) >> size.trailing_zeros() } else { bytes.div_ceil(size) }
+    }
+
     /// Combines `count` elements into the target, having first copied its old ones to `result` unless that is null.
     ///
     /// # Safety

@@ -11,6 +11,9 @@ use super::runs::Run;
 use crate::Result;
 use crate::protocol::stripes::{BLOCK, LINE, STRIP, Stripes};
 
+/// Up to this size, a contiguous accumulate locks strips and not blocks.
+const BY_STRIP: u64 = 2 * STRIP;
+
 /// What an operation does.
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
@@ -120,7 +123,17 @@ where
             Action::Get => copy::strided(piece.result, target, len, count),
             Action::Accumulate(reduction) | Action::Fetch(reduction) => {
                 let result = if action.fetches() { Some(piece.result) } else { None };
-                return reduce(reduction, piece.target, target, piece.origin, result, locks);
+                let (first, size) = (offset as u64, reduction.size());
+                let within = |bytes: u64| count == 1 && first % bytes + ((len - size) as u64) < bytes;
+                let _held = if within(LINE) {
+                    locks.stripes.line(first, locks.holder, &locks.wait)?
+                } else if within(BLOCK) && len as u64 > BY_STRIP {
+                    locks.stripes.block(first, locks.holder, &locks.wait)?
+                } else {
+                    return reduce(reduction, piece.target, target, piece.origin, result, locks);
+                };
+                let result = result.map_or(null_mut(), |result| result.at);
+                reduction.apply(target.at, piece.origin.at, result, reduction.elements(len));
             }
             Action::CompareSwap => {
                 let _held = locks.stripes.line(offset as u64, locks.holder, &locks.wait)?;
@@ -131,6 +144,8 @@ where
     Ok(())
 }
 
+/// An accumulate that needs several locks, one after another.
+#[inline(never)]
 unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
     reduction: &Reduction,
     run: Run,
@@ -140,21 +155,13 @@ unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
     Locks { stripes, holder, wait }: &Locks<'_, W>,
 ) -> Result<()> {
     let size = reduction.size();
-    // A division would cost a short update as much as its arithmetic.
-    let elements = |bytes: usize| {
-        if size.is_power_of_two() { (bytes + size - 1) >> size.trailing_zeros() } else { bytes.div_ceil(size) }
-    };
+
     let combine = |block: usize, skip: usize, count: usize| {
         let at = |side: Strided| side.block(block).wrapping_add(skip);
         // SAFETY: these elements lie in one of the caller's blocks.
         unsafe { reduction.apply(at(target), at(origin), result.map_or(null_mut(), at), count) };
     };
-    if run.count == 1 && run.offset as u64 % LINE + ((run.len - size) as u64) < LINE {
-        let _held = stripes.line(run.offset as u64, *holder, wait)?;
-        combine(0, 0, elements(run.len));
-        return Ok(());
-    }
-    let by_strip = run.count == 1 && run.len as u64 <= 2 * STRIP;
+    let by_strip = run.count == 1 && run.len as u64 <= BY_STRIP;
     let shift = if by_strip { STRIP.ilog2() } else { BLOCK.ilog2() };
     // A lock is kept from one block to the next, so that a scattered update does not pay one for each.
     let mut held = None;
@@ -169,7 +176,7 @@ unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
                 held = Some((offset >> shift, lock?));
             }
             let room = (1 << shift) - offset % (1 << shift);
-            let count = elements((run.len - done).min(room as usize));
+            let count = reduction.elements((run.len - done).min(room as usize));
             combine(block, done, count);
             done += count * size;
         }

@@ -127,6 +127,8 @@ pub enum Record {
     Notify(u32),
     /// Fetches the [`Key`] of the region at this offset.
     Lookup(u64),
+    /// A stamp for the first round of a barrier, which thus comes after the sender's operations.
+    Arrive(u64),
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -171,6 +173,7 @@ impl Record {
             Self::Access(Action::Fetch(reduction), run) => (3, Some(reduction), run),
             Self::Access(Action::CompareSwap, run) => (4, None, run),
             Self::Notify(counter) => (5, None, Run::block(0, counter as usize)),
+            Self::Arrive(stamp) => (7, None, Run::block(stamp as isize, 0)),
             Self::Lookup(offset) => (6, None, Run::block(offset as isize, 0)),
         };
         let (op, kind) = reduction.map_or((0, 0), |reduction| (reduction.op as u8, reduction.kind.0));
@@ -206,6 +209,7 @@ impl Record {
             4 if count == 1 && run.len <= MAX_ELEMENT => Action::CompareSwap,
             5 => return Some((Self::Notify(len), &[])),
             6 => return Some((Self::Lookup(offset), &[])),
+            7 => return Some((Self::Arrive(offset), &[])),
             _ => return None,
         };
         if run.len == 0 || !run.len.is_multiple_of(action.grain(run.len)) {
@@ -253,6 +257,7 @@ mod tests {
             Record::Access(Action::CompareSwap, Run::block(8, 8)),
             Record::Notify(3),
             Record::Lookup(1 << 40),
+            Record::Arrive(u64::MAX),
         ] {
             let body = encoded(record);
             let (decoded, data) = Record::decode(&mut &body[..]).unwrap();

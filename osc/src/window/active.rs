@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::collective::Call;
 use super::control::Part;
+use super::passive::issued;
 use super::peer::Peer;
 use super::wait::Wait;
 use super::{Assert, Core};
@@ -61,11 +62,15 @@ impl Core {
     pub fn fence(&self, assert: Assert) -> Result<()> {
         let before = self.claim_whole("fence", Mode::Fence)?;
         let after = if assert.contains(Assert::NO_SUCCEED) { Mode::Closed } else { Mode::Fenced };
-        // The barrier's own fence completes the operations on mapped memory.
-        let completed = if self.has_channels() { self.complete_all() } else { Ok(()) };
-        self.meet(Call::Fence, &completed, before)?;
-        self.epoch.set(after);
-        completed
+        if !self.has_channels() {
+            // The barrier's own fence completes the operations on mapped memory.
+            return self.meet(Call::Fence, &Ok(()), before).map(|()| self.epoch.set(after));
+        }
+        // The barrier also completes those to its first partner, but does not say what that has refused.
+        let completed = self.confirm_all(issued, self.rounds.listeners().next());
+        let met = self.meet(Call::Fence, &completed, before);
+        let confirmed = self.complete_all();
+        met.map(|()| self.epoch.set(after)).and(completed).and(confirmed)
     }
 
     /// Opens an exposure epoch for these origins.

@@ -11,7 +11,7 @@ use super::wait::Wait;
 use crate::protocol::barrier::{Barrier, Tally, Vote, dissemination};
 use crate::protocol::bell::Bell;
 use crate::protocol::epoch::Mode;
-use crate::transport::wire::{Header, Purpose};
+use crate::transport::wire::{Header, Purpose, Record};
 use crate::{Error, Rank, Result};
 
 /// Which collective call a barrier belongs to. Ranks that are in different ones find out.
@@ -65,10 +65,10 @@ impl Rounds {
         self.partners.iter().map(|partners| partners.0)
     }
 
-    /// Takes a [`Purpose::Barrier`].
-    pub(super) fn receive(&self, header: Header) {
-        if self.partners.get(usize::from(header.sequence)).is_some_and(|partners| partners.1 == header.source) {
-            self.barrier().arrive(header.sequence.into(), header.number);
+    /// Takes a stamp from another node.
+    pub(super) fn receive(&self, source: Rank, round: usize, stamp: u64) {
+        if self.partners.get(round).is_some_and(|partners| partners.1 == source) {
+            self.barrier().arrive(round, stamp);
         }
     }
 
@@ -103,14 +103,24 @@ impl Core {
     fn disseminate(&self, call: Call, generation: u8, mut vote: Vote) -> Result<Vote> {
         let rounds = self.rounds.barrier();
         for (round, &(to, from)) in self.rounds.partners.iter().enumerate() {
-            let header =
-                Header { sequence: round as u16, ..self.header.with(Purpose::Barrier, vote.stamp(generation)) };
-            self.signal(to, header, &[]).map_err(|_| self.lose(to))?;
+            let stamp = vote.stamp(generation);
+            if round != 0 || !self.arrive_with_data(to, stamp)? {
+                let header = Header { sequence: round as u16, ..self.header.with(Purpose::Barrier, stamp) };
+                self.signal(to, header, &[]).map_err(|_| self.lose(to))?;
+            }
             let mut tally = Tally::new(round..round + 1, generation, vote);
             self.wait(Wait::on(call.name(), rounds.bell), || rounds.count(&mut tally), || vec![from])?;
             vote = tally.vote;
         }
         Ok(vote)
+    }
+
+    /// Sends the first round's stamp behind the unfinished operations to `to`, if there are any, and completes them.
+    /// Nobody hears of this rank's arrival before they have landed, and it saves a round trip.
+    fn arrive_with_data(&self, to: Rank, stamp: u64) -> Result<bool> {
+        let peer = self.peer(to)?;
+        let Some(channel) = peer.channel.get().filter(|channel| !channel.is_idle()) else { return Ok(false) };
+        self.reach(peer, channel, self.follow(peer, Record::Arrive(stamp))?).map(|()| true)
     }
 
     /// The barrier at the start of a collective call, for a thread that has claimed the window and tried to complete

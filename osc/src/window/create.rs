@@ -12,7 +12,7 @@ use shm_segment::{Block, FileMapping, Handle, Heap};
 use super::collective::Rounds;
 use super::control::{self, Control, Shape};
 use super::directory::{Directory, Local, Mapped};
-use super::gather::{Stamped, gather, gather_bytes};
+use super::gather::{Stamped, gather_bytes};
 use super::memory::{Exposure, Owner, Reach};
 use super::survey::Survey;
 use super::wait::Waiting;
@@ -20,6 +20,7 @@ use super::{Core, Flavour, Peers, Window, free};
 use crate::bootstrap::Bootstrap;
 use crate::inject::{self, Step};
 use crate::settings::{NodePath, Transport};
+use crate::transport::link::MAX_ADDRESS;
 use crate::transport::network::Network;
 use crate::transport::node::Neighbour;
 use crate::transport::port::Port;
@@ -103,8 +104,7 @@ struct Card {
     pid: u32,
     heap_fd: u32,
     file_fd: u32,
-    path: u16,
-    address_len: u16,
+    path: u32,
 }
 
 /// What a rank has made of its own.
@@ -113,6 +113,9 @@ struct Own {
     control: Block,
     network: Option<Arc<Network>>,
 }
+
+/// A table, and the length of its entries.
+type Addresses = (Arc<[u8]>, usize);
 
 const PATHS: [NodePath; 3] = [NodePath::Auto, NodePath::Copy, NodePath::Mailbox];
 
@@ -130,14 +133,9 @@ impl Window {
         let shape = Shape::new(survey.extents.len(), survey.node.len(), spec.counters);
         let (rank, flavour) = (group.own_rank(), spec.memory.flavour());
         // SAFETY: the caller's promise.
-        let (cards, own) = gather(group, unsafe { expose(&port, &survey, shape, rank, spec) })?;
-
-        let mut addresses = (Arc::default(), 0);
-        if let Some(network) = &own.network {
-            let stride = 1 + cards.iter().fold(0, |longest, card| longest.max(card.address_len.into()));
-            let mine = [&[network.link.address().len() as u8], network.link.address()].concat();
-            addresses = (network.share_addresses(&gather_bytes(group, Ok(&mine), stride)?), stride);
-        }
+        let exposed = unsafe { expose(&port, &survey, shape, rank, spec) };
+        let (cards, addresses) = exchange(group, &survey, &exposed)?;
+        let own = exposed?.1;
 
         // Messages may come as soon as any rank has left the last exchange, so the window is served before it.
         let directory = match directory(&survey, &cards, shape, rank, &own, addresses) {
@@ -215,10 +213,28 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
         pid: handle.pid,
         heap_fd: handle.fd,
         file_fd: file.map_or(0, |file| file.fd),
-        path: PATHS.iter().take_while(|&&other| other != path).count() as u16,
-        address_len: network.as_ref().map_or(0, |network| network.link.address().len() as u16),
+        path: PATHS.iter().take_while(|&&other| other != path).count() as u32,
     };
     Ok((card, Own { exposure, control, network }))
+}
+
+/// Every rank's card; and if there are several nodes, their addresses.
+fn exchange(group: &dyn Bootstrap, survey: &Survey, exposed: &Result<(Card, Own)>) -> Result<(Vec<Card>, Addresses)> {
+    let network = exposed.as_ref().ok().and_then(|(_, own)| own.network.as_ref());
+    let address =
+        network.map_or(Vec::new(), |network| [&[network.link.address().len() as u8], network.link.address()].concat());
+    let mine = exposed.as_ref().map(|(card, _)| [bytemuck::bytes_of(card), &address].concat());
+    let len = size_of::<Card>() + if survey.leaders.len() > 1 { 1 + MAX_ADDRESS } else { 0 };
+    let all = gather_bytes(group, mine.as_deref().map_err(|error| *error), len)?;
+    let records = all.chunks(len).map(|record| record.split_at(size_of::<Card>()));
+    let addresses = network.map_or_else(Addresses::default, |network| {
+        let stride = 1 + records.clone().fold(0, |longest, (_, address)| longest.max(address[0].into()));
+        (
+            network.share_addresses(&Vec::from_iter(records.clone().map(|(_, address)| &address[..stride])).concat()),
+            stride,
+        )
+    });
+    Ok((records.map(|(card, _)| bytemuck::pod_read_unaligned(card)).collect(), addresses))
 }
 
 /// Opens and maps what this rank needs of its node's ranks, so that no first use can fail for want of it.
@@ -228,7 +244,7 @@ fn directory(
     shape: Shape,
     me: Rank,
     own: &Own,
-    (addresses, address_stride): (Arc<[u8]>, usize),
+    (addresses, address_stride): Addresses,
 ) -> Result<Directory> {
     let mut node = Vec::<Local>::with_capacity(survey.node.len());
     let mut next_shared = cards[0].shared_offset;
@@ -256,7 +272,7 @@ fn directory(
         }
         // SAFETY: its owner made the block in this shape, and keeps it until this rank has departed.
         let control = unsafe { Control::new(process.segment().pointer(card.control, shape.bytes())?, shape) };
-        let path = PATHS[usize::from(card.path) % PATHS.len()];
+        let path = PATHS[card.path as usize % PATHS.len()];
         node.push(Local { control, process, rank, mapped, address: card.address, path, _file: file });
     }
     let uniform = survey.extents.iter().all(|extent| *extent == survey.extents[0]);

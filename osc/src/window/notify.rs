@@ -4,13 +4,11 @@ use std::sync::atomic::AtomicU64;
 
 use super::Core;
 use super::access::Pending;
-use super::remote::NOWHERE;
 use super::route::Operation;
 use super::wait::Wait;
 use crate::ops::copy;
 use crate::ops::update::Action;
 use crate::protocol::notify::Counter;
-use crate::transport::channel::Hint;
 use crate::transport::wire::Record;
 use crate::{Error, Rank, Result};
 
@@ -51,14 +49,9 @@ impl Core {
             local.control.counters()[counter].notify();
             return Ok(pending);
         }
-        // Requests run in order, but direct transfers must have landed first.
-        let channel = self.channel(peer)?;
-        self.reach(peer, channel, channel.transferred())?;
-        // SAFETY: the record has no buffers.
-        self.with_room(peer, |channel| unsafe {
-            channel.push(Record::Notify(counter as u32), NOWHERE, NOWHERE, Hint::None)
-        })?;
-        channel.send_quietly();
+
+        self.follow(peer, Record::Notify(counter as u32))?;
+        self.channel(peer)?.send_quietly();
         Ok(pending)
     }
 

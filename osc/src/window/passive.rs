@@ -188,7 +188,7 @@ impl Core {
     /// Waits until no operation is using a local buffer, in any epoch. So it is, even if this fails.
     #[inline]
     pub fn release_buffers(&self) -> Result<()> {
-        if self.has_channels() { self.confirm_all(Channel::borrowed) } else { Ok(()) }
+        if self.has_channels() { self.confirm_all(Channel::borrowed, None) } else { Ok(()) }
     }
 
     /// Orders this thread's own loads and stores of the window with other ranks' operations.
@@ -223,7 +223,7 @@ impl Core {
     #[inline]
     pub(super) fn complete_all(&self) -> Result<()> {
         protocol::flush::<AtomicU64>();
-        if self.has_channels() { self.confirm_all(issued) } else { Ok(()) }
+        if self.has_channels() { self.confirm_all(issued, None) } else { Ok(()) }
     }
 
     /// Sends what has gathered, and waits up to the number that `last` picks.

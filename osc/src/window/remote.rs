@@ -42,7 +42,7 @@ pub(super) struct Remote {
 }
 
 /// For a record that has no such side.
-pub(super) const NOWHERE: Strided = Strided { at: std::ptr::null_mut(), stride: 0 };
+const NOWHERE: Strided = Strided { at: std::ptr::null_mut(), stride: 0 };
 
 impl Core {
     #[inline]
@@ -219,6 +219,15 @@ impl Core {
         Ok(true)
     }
 
+    /// Adds a record that has no data, to run after all operations so far. Gives its number.
+    pub(super) fn follow(&self, peer: &Peer, record: Record) -> Result<u64> {
+        // Requests run in order, but direct transfers must have landed first.
+        let channel = self.channel(peer)?;
+        self.reach(peer, channel, channel.transferred())?;
+        // SAFETY: the record has no buffers.
+        self.with_room(peer, |channel| unsafe { channel.push(record, NOWHERE, NOWHERE, Hint::None) })
+    }
+
     /// Whether no lock is still on its way to the target.
     #[inline]
     fn holds_lock(&self, peer: &Peer) -> bool {
@@ -325,15 +334,17 @@ impl Core {
         ready()
     }
 
-    /// Completes the operations to every target, up to the number that `last` picks in each channel.
-    pub(super) fn confirm_all(&self, last: impl Fn(&Channel) -> u64) -> Result<()> {
-        let busy = SmallVec::<[_; 8]>::from_iter(self.channels().filter(|(_, channel)| !channel.is_idle()).map(
-            |(peer, channel)| {
-                let number = last(channel);
-                channel.send_up_to(u64::MAX);
-                (peer, channel, number)
-            },
-        ));
+    /// Completes the operations to every target but `except`, up to the number that `last` picks in each channel.
+    pub(super) fn confirm_all(&self, last: impl Fn(&Channel) -> u64, except: Option<Rank>) -> Result<()> {
+        let busy = SmallVec::<[_; 8]>::from_iter(
+            self.channels().filter(|(peer, channel)| !channel.is_idle() && Some(peer.rank) != except).map(
+                |(peer, channel)| {
+                    let number = last(channel);
+                    channel.send_up_to(u64::MAX);
+                    (peer, channel, number)
+                },
+            ),
+        );
         // Each is waited for even after an error, since each may hold buffers.
         busy.into_iter().map(|(peer, channel, number)| self.confirm(peer, channel, number)).fold(Ok(()), Result::and)
     }

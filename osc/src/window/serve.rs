@@ -67,7 +67,7 @@ impl Handler for Core {
             Purpose::Request => return self.take_request(peer, &channel.route, header, body),
             Purpose::Reply => channel.receive(header, body),
             Purpose::Post => self.control.flags(Part::Epochs).toggle(2 * peer.rank as usize),
-            Purpose::Barrier => self.rounds.receive(header),
+            Purpose::Barrier => self.rounds.receive(peer.rank, header.sequence.into(), header.number),
             Purpose::Ping => {
                 _ = self.signal(
                     peer.rank,
@@ -228,6 +228,7 @@ impl Core {
             Record::Notify(counter) => {
                 self.control.counters().get(counter as usize).map_or((), |counter| counter.notify())
             }
+            Record::Arrive(stamp) => self.rounds.receive(origin, 0, stamp),
             Record::Lookup(offset) => {
                 let key = match &self.exposure {
                     Some(exposure) if self.flavour != Flavour::Dynamic => exposure.key(0, 0),

@@ -21,8 +21,8 @@ use self::select::{Offer, Wishes};
 use super::link::Link;
 use crate::{Error, Result};
 
-/// 64 KiB of data and room for a header.
-const MAX_MESSAGE: usize = (64 << 10) + 256;
+/// With the provider's header it fits one 64 KiB segment of the kernel's; a few bytes more would cost a second.
+const MAX_MESSAGE: usize = (64 << 10) - 256;
 
 /// Opens a new endpoint on the best provider that works, loading libfabric if need be.
 ///
