@@ -52,9 +52,10 @@ pub use window::{Assert, Flavour, Path};
 /// A process's number in a communicator or window, as in rsmpi.
 pub type Rank = i32;
 
-/// Closes the network if no window is using it, and reports each window that is left with a lock held.
+/// Closes the network if no window is using it, and releases what abandoned windows have left.
 ///
-/// The launcher and `MPI_Finalize` do this by themselves. Windows can still be made afterwards.
+/// Call it only while no epoch is open: a window that has one is reported, and this rank is lost to its peers.
+/// The launcher and `MPI_Finalize` call it by themselves. Windows can still be made afterwards.
 pub fn shutdown() {
     let port = transport::port::Port::global();
     port.outlive_windows();

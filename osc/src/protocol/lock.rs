@@ -57,6 +57,11 @@ impl<A: Atom> Lock<A> {
         queued as u32 != 0 && queued != LockKind::Exclusive as u64
     }
 
+    /// Whether anybody seems to hold or want the lock. For scheduling only.
+    pub fn is_wanted(&self) -> bool {
+        self.requests.load(Relaxed) != self.releases.load(Relaxed)
+    }
+
     /// Leaves the lock. It is also a full fence, which completes the holder's operations.
     #[inline(always)]
     pub fn release(&self, kind: LockKind) {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::batch::Records;
 use super::grants::{Grant, Grants};
 use super::link::{COPIED_WRITE, Direction, Message, Transfer};
 use super::port::{Port, Route};
@@ -51,14 +52,12 @@ enum Flight {
 struct Batch {
     /// 0 until something needs one. It outlasts quiet requests.
     number: u64,
-    message: Vec<u8>,
+    records: Records,
     flags: u8,
-    fetched: usize,
     quiet: usize,
     /// To be sent when the next reply comes.
     eager: bool,
-    /// If its last record is a contiguous put, which the next may continue: where that is, and its target's end.
-    last_put: Option<(usize, isize)>,
+
     /// While its only record is a put or get that could go as a direct transfer instead.
     lone: Option<(Weak<Grant>, Direction, u64, usize)>,
 }
@@ -121,9 +120,9 @@ impl Channel {
     /// `header` names the window and this rank.
     pub fn new(port: Arc<Port>, route: Route, header: Header) -> Self {
         let (done, borrowed, transferred, troubled, grants) = Default::default();
-        let state = State { batch: Batch { message: vec![0; HEADER], ..Batch::default() }, ..State::default() };
+
         let limit = route.max_message() - size_of::<Fault>();
-        Self { done, borrowed, transferred, troubled, state: Mutex::new(state), header, limit, port, route, grants }
+        Self { done, borrowed, transferred, troubled, state: Mutex::default(), header, limit, port, route, grants }
     }
 
     /// The most data that one record can send or fetch.
@@ -162,19 +161,19 @@ impl Channel {
         hint: Hint<'_>,
     ) -> Result<u64, Refusal> {
         let state = &mut *self.state.lock();
-        if !self.fits(&state.batch, &record) {
+        if !state.batch.records.has_room(&record, self.limit) {
             self.seal(state, self.is_streaming(&state.batch));
         }
         let number = self.open(state)?;
         if matches!((hint, record), (Hint::Part, Record::Access(_, run)) if run.count == 1) && record.fetched() == 0 {
-            record.encode(&mut state.batch.message);
+            state.batch.records.describe(record);
             state.batch.lone = None;
             // SAFETY: the caller's promise.
             unsafe { self.seal_with(state, self.is_streaming(&state.batch), (origin.at, record.sent())) };
             return Ok(number);
         }
         let lone = match (record, hint) {
-            (Record::Access(action, run), Hint::Plain(grant)) if state.batch.message.len() == HEADER => {
+            (Record::Access(action, run), Hint::Plain(grant)) if state.batch.records.is_empty() => {
                 let direction = if action.fetches() { Direction::Read } else { Direction::Write };
                 Some((grant.clone(), direction, run.offset as u64, run.len))
             }
@@ -193,8 +192,10 @@ impl Channel {
     #[inline(always)]
     pub unsafe fn join(&self, action: Action, piece: &Piece) -> Option<u64> {
         let (state, record) = (&mut *self.state.lock(), Record::Access(action, piece.target));
-        let could_go_alone = state.batch.message.len() == HEADER && matches!(self.route, Route::Network(..));
-        if could_go_alone && matches!(action, Action::Put | Action::Get) || !self.fits(&state.batch, &record) {
+        let could_go_alone = state.batch.records.is_empty() && matches!(self.route, Route::Network(..));
+        if could_go_alone && matches!(action, Action::Put | Action::Get)
+            || !state.batch.records.has_room(&record, self.limit)
+        {
             return None;
         }
         let number = self.open(state).ok()?;
@@ -206,48 +207,20 @@ impl Channel {
 
     /// Whether a full request can do without a reply, which on a network costs both sides a system call.
     fn is_streaming(&self, batch: &Batch) -> bool {
-        matches!(self.route, Route::Network(..)) && batch.fetched == 0 && !batch.eager && batch.quiet < QUIET_WHEN_FULL
-    }
-
-    #[inline(always)]
-    fn fits(&self, batch: &Batch, record: &Record) -> bool {
-        batch.message.len() + RECORD + record.sent() <= self.limit
-            && HEADER + batch.fetched + record.fetched() <= self.limit
+        matches!(self.route, Route::Network(..))
+            && batch.records.fetched == 0
+            && !batch.eager
+            && batch.quiet < QUIET_WHEN_FULL
     }
 
     /// # Safety
     /// As for [`Self::push`]. The batch is open, and the record fits.
     #[inline(always)]
     unsafe fn append(&self, State { batch, ledger, .. }: &mut State, record: Record, origin: Strided, result: Strided) {
-        let (sent, fetched) = (record.sent(), record.fetched());
-        let (len, count) = if let Record::Access(_, run) = record { (run.len, run.count) } else { (fetched, 1) };
-        let put_at = match record {
-            Record::Access(Action::Put, run) if count == 1 => Some(run.offset),
-            _ => None,
-        };
-        let place = match batch.last_put {
-            Some((place, end)) if put_at == Some(end) => {
-                Record::lengthen(&mut batch.message[place..], len);
-                place
-            }
-            _ => {
-                let place = batch.message.len();
-                record.encode(&mut batch.message);
-                place
-            }
-        };
-        batch.last_put = put_at.map(|offset| (place, offset.wrapping_add_unsigned(len)));
-        if sent != 0 {
-            batch.message.reserve(sent);
-            let (end, len) = (batch.message.len(), if count == 1 { sent } else { len });
-            // SAFETY: the message has room for the `sent` bytes, which the caller vouches for and the copy fills.
-            unsafe {
-                copy::strided(Strided::packed(batch.message.as_mut_ptr().add(end), len), origin, len, count);
-                batch.message.set_len(end + sent);
-            }
-        }
-        if fetched != 0 {
-            batch.fetched += fetched;
+        // SAFETY: the caller's promise.
+        unsafe { batch.records.append(record, origin) };
+        if record.fetched() != 0 {
+            let (len, count) = record.blocks();
             if let Some(Flight::Request(sinks)) = self.done.entry(ledger, batch.number) {
                 sinks.push(Sink { to: result, len, count });
             }
@@ -294,7 +267,7 @@ impl Channel {
     /// Sends the batch, with no reply unless it needs one.
     pub fn send_quietly(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
-        self.seal(state, state.batch.fetched == 0 && state.batch.quiet < QUIET);
+        self.seal(state, state.batch.records.fetched == 0 && state.batch.quiet < QUIET);
     }
 
     /// Starts a direct read or write of `len` bytes at `offset`, and gives its number.
@@ -404,20 +377,20 @@ impl Channel {
             return;
         }
         if !self.send_directly(state) {
-            let Batch { number, flags, ref mut message, .. } = state.batch;
+            let Batch { number, flags, .. } = state.batch;
             let flags = if quiet { flags | flag::QUIET } else { flags };
             let header = Header { sequence: state.sequence, flags, ..self.header.with(Purpose::Request, number) };
             state.sequence = state.sequence.wrapping_add(1);
-            message[..HEADER].copy_from_slice(bytemuck::bytes_of(&header));
+            let message = state.batch.records.message(header);
             // SAFETY: the caller's promise.
             if self.port.send(&self.route, unsafe { Message::with_tail(message, tail) }).is_err() {
                 self.give_up(state);
             }
         }
         let batch = &mut state.batch;
-        batch.message.truncate(HEADER);
+        batch.records.clear();
         (batch.number, batch.quiet) = if quiet { (batch.number, batch.quiet + 1) } else { (0, 0) };
-        (batch.flags, batch.fetched, batch.eager, batch.last_put) = (0, 0, false, None);
+        (batch.flags, batch.eager) = (0, false);
     }
 
     /// Turns a lone put or get into a transfer, which on real hardware needs no processor at the target.
@@ -432,7 +405,7 @@ impl Channel {
         let local = match (direction, &*flight) {
             (Direction::Read, Flight::Request(sinks)) => sinks[0].to.at,
             _ if len > COPIED_WRITE => return false,
-            _ => batch.message[batch.message.len() - len..].as_ptr().cast_mut(),
+            _ => batch.records.last_data(len).as_ptr().cast_mut(),
         };
         // SAFETY: a sink is lent until its number is complete, and a write this short is copied at once.
         unsafe { self.start(batch.number, grant, direction, offset, local, len) }

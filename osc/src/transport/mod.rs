@@ -1,6 +1,7 @@
 //! The ways to another process, other than its mapped memory: the mailbox, the network, and who serves them.
 
 mod agent;
+mod batch;
 pub mod channel;
 #[cfg(feature = "fabric")]
 pub mod fabric;

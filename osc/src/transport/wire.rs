@@ -144,6 +144,12 @@ struct Fixed {
 }
 
 impl Record {
+    /// The length and number of its local blocks.
+    #[inline(always)]
+    pub fn blocks(&self) -> (usize, usize) {
+        if let Self::Access(_, run) = self { (run.len, run.count) } else { (self.fetched(), 1) }
+    }
+
     /// The bytes of data that follow it.
     #[inline]
     pub fn sent(&self) -> usize {

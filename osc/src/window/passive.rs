@@ -95,6 +95,9 @@ impl Core {
         }
         release_local(peer, kind);
         peer.access.set(Access::None);
+        if self.waiting.is_crowded() && kind == Some(LockKind::Exclusive) {
+            make_way(peer);
+        }
         Ok(())
     }
 
@@ -256,6 +259,15 @@ impl Core {
             Mode::LockAll => self.in_the_way(call, Mode::LockAll),
             _ => self.refuse(call, format_args!("rank {rank} is not locked")),
         }
+    }
+}
+
+/// With more ranks than cores, a rank that queues again at once is descheduled with a ticket, and from then on every
+/// hand-over of a fair lock waits for the scheduler. Yielding while it has none lets the queue drain.
+#[cold]
+fn make_way(peer: &Peer) {
+    if peer.local.as_ref().is_some_and(|local| local.control.head().lock.is_wanted()) {
+        std::thread::yield_now();
     }
 }
 

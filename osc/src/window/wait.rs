@@ -55,6 +55,12 @@ impl Waiting {
         };
         Self { spins, idle, settings: survey.settings, tests: 0.into(), checked: Instant::now().into() }
     }
+
+    /// Whether this machine has more of the window's ranks than cores.
+    #[inline(always)]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.spins == 0
+    }
 }
 
 /// One wait.
@@ -193,7 +199,7 @@ impl Core {
         if tests.is_multiple_of(64) {
             self.waiting.idle.as_ref().inspect(|idle| idle());
             // Even with cores to spare, the scheduler may have put a peer on this one.
-            if self.waiting.spins == 0 || tests.is_multiple_of(1024) {
+            if self.waiting.is_crowded() || tests.is_multiple_of(1024) {
                 std::thread::yield_now();
             }
         }
