@@ -67,6 +67,8 @@ struct State {
     ledger: Ledger<Flight>,
     batch: Batch,
     sequence: u16,
+    /// The last number of a direct transfer, which is not in order with requests.
+    transferred: u64,
     fault: Option<Fault>,
     /// Nothing more will be sent, and no reply will touch a buffer.
     cancelled: bool,
@@ -102,8 +104,6 @@ pub struct Channel {
     pub done: Completion<AtomicU64>,
     /// The last number that uses a caller's buffer.
     borrowed: AtomicU64,
-    /// The last number of a direct transfer, which is not in order with requests.
-    transferred: AtomicU64,
     /// Not 0 once there is a fault to collect, or the channel is cancelled.
     troubled: AtomicU64,
     state: Mutex<State>,
@@ -119,10 +119,10 @@ pub struct Channel {
 impl Channel {
     /// `header` names the window and this rank.
     pub fn new(port: Arc<Port>, route: Route, header: Header) -> Self {
-        let (done, borrowed, transferred, troubled, grants) = Default::default();
+        let (done, borrowed, troubled, grants) = Default::default();
 
         let limit = route.max_message() - size_of::<Fault>();
-        Self { done, borrowed, transferred, troubled, state: Mutex::default(), header, limit, port, route, grants }
+        Self { done, borrowed, troubled, state: Mutex::default(), header, limit, port, route, grants }
     }
 
     /// The most data that one record can send or fetch.
@@ -136,9 +136,12 @@ impl Channel {
         self.borrowed.load(Relaxed)
     }
 
-    /// The last number of a direct transfer.
-    pub fn transferred(&self) -> u64 {
-        self.transferred.load(Relaxed)
+    /// Keeps what has gathered from becoming a direct transfer, and gives the last number of one. Once that is
+    /// complete, a new record runs after all operations so far.
+    pub fn keep_in_order(&self) -> u64 {
+        let state = &mut *self.state.lock();
+        state.batch.lone = None;
+        state.transferred
     }
 
     /// Whether everything is complete, with nothing to report.
@@ -287,6 +290,7 @@ impl Channel {
         let number = self.done.issued() + 1;
         // SAFETY: the caller's promise.
         let flight = unsafe { self.start(number, grant, direction, offset, local, len) }?;
+        state.transferred = number;
         Ok(self.done.issue(&mut state.ledger, flight))
     }
 
@@ -376,7 +380,9 @@ impl Channel {
         if state.batch.number == 0 || state.cancelled {
             return;
         }
-        if !self.send_directly(state) {
+        if self.send_directly(state) {
+            state.transferred = state.transferred.max(state.batch.number);
+        } else {
             let Batch { number, flags, .. } = state.batch;
             let flags = if quiet { flags | flag::QUIET } else { flags };
             let header = Header { sequence: state.sequence, flags, ..self.header.with(Purpose::Request, number) };
@@ -442,7 +448,6 @@ impl Channel {
             Err(_) => return Err(Refusal::Broken),
         }
         let borrows = direction == Direction::Read || len > COPIED_WRITE;
-        self.transferred.store(number.max(self.transferred()), Relaxed);
         if borrows {
             self.borrowed.store(number.max(self.borrowed()), Relaxed);
         }

@@ -120,6 +120,11 @@ impl Core {
     fn arrive_with_data(&self, to: Rank, stamp: u64) -> Result<bool> {
         let peer = self.peer(to)?;
         let Some(channel) = peer.channel.get().filter(|channel| !channel.is_idle()) else { return Ok(false) };
+        // A fetch may land in this rank's own window, which `to` is free to use once it has the stamp.
+        self.reach(peer, channel, channel.borrowed())?;
+        if channel.is_idle() {
+            return Ok(false);
+        }
         self.reach(peer, channel, self.follow(peer, Record::Arrive(stamp))?).map(|()| true)
     }
 

@@ -117,7 +117,7 @@ impl Core {
     /// Ends the requests to a target on another node with `flags`, once the direct transfers have landed.
     pub(super) fn close_with(&self, peer: &Peer, flags: u8) -> Result<()> {
         let channel = self.channel(peer)?;
-        self.reach(peer, channel, channel.transferred())?;
+        self.reach(peer, channel, channel.keep_in_order())?;
         self.with_room(peer, |channel| channel.close(flags)).map(drop)
     }
 

@@ -223,7 +223,7 @@ impl Core {
     pub(super) fn follow(&self, peer: &Peer, record: Record) -> Result<u64> {
         // Requests run in order, but direct transfers must have landed first.
         let channel = self.channel(peer)?;
-        self.reach(peer, channel, channel.transferred())?;
+        self.reach(peer, channel, channel.keep_in_order())?;
         // SAFETY: the record has no buffers.
         self.with_room(peer, |channel| unsafe { channel.push(record, NOWHERE, NOWHERE, Hint::None) })
     }

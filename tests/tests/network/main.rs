@@ -1,5 +1,6 @@
 //! The protocol between nodes, on a simulated network that delays, reorders and refuses.
 
+mod closing;
 mod forged;
 mod keys;
 mod order;
