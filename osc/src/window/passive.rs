@@ -17,6 +17,12 @@ use crate::transport::channel::Channel;
 use crate::transport::wire::flag;
 use crate::{Error, Rank, Result};
 
+/// The most yields after a contended unlock on a crowded node.
+const MAKE_WAY: usize = 4;
+
+/// Even on a crowded node a lock's holder is usually running, so a waiter spins this often before it yields.
+const LOCK_SPINS: usize = 32;
+
 impl Core {
     /// Opens an access epoch on one target.
     #[inline(always)]
@@ -53,6 +59,7 @@ impl Core {
 
     #[inline(never)]
     fn wait_for_lock(&self, rank: Rank, lock: &Lock<AtomicU64>, ticket: Ticket) -> Result<()> {
+        (0..LOCK_SPINS).take_while(|_| !lock.is_granted(ticket)).for_each(|_| std::hint::spin_loop());
         // A ticket lock does not know its holders. The target watches those of other nodes.
         let awaited = || self.directory.node.iter().map(|local| local.rank).collect();
         let own_loss = || self.lost().filter(|_| rank == self.rank);
@@ -266,9 +273,8 @@ impl Core {
 /// hand-over of a fair lock waits for the scheduler. Yielding while it has none lets the queue drain.
 #[cold]
 fn make_way(peer: &Peer) {
-    if peer.local.as_ref().is_some_and(|local| local.control.head().lock.is_wanted()) {
-        std::thread::yield_now();
-    }
+    let wanted = || peer.local.as_ref().is_some_and(|local| local.control.head().lock.is_wanted());
+    (0..MAKE_WAY).take_while(|_| wanted()).for_each(|_| std::thread::yield_now());
 }
 
 pub(super) fn issued(channel: &Channel) -> u64 {
