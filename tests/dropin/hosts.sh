@@ -3,7 +3,7 @@
 
 # Everything stays on loopback. Ranks yield when idle, since there may be more of them than cores.
 export FI_TCP_IFACE=lo FI_NET_IFACE=lo FI_SOCKETS_IFACE=lo FI_UDP_IFACE=lo UCX_NET_DEVICES=lo UCX_TLS=self,sm
-export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_oob_tcp_if_include=lo HYDRA_IFACE=lo
+export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo HYDRA_IFACE=lo
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_odls_base_sigkill_timeout=0 MPIR_CVAR_CH4_PROGRESS_THROTTLE=1
 export OMPI_CC=gcc OMPI_FC=gfortran MPICH_CC=gcc MPICH_FC=gfortran
@@ -29,6 +29,15 @@ choose_host() {
             missing="micromamba, which installs $package, is missing"
             command -v micromamba >/dev/null || return 1
             timeout 900 micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$package" >&2
+        fi
+        if [[ $host == ompi5 ]]; then
+            # Its launcher will not keep to loopback while there is another interface, so it gets a network with none.
+            local alone=(unshare --net)
+            ((EUID == 0)) || alone+=(--map-root-user)
+            missing="Open MPI 5 can be kept on loopback only in a network namespace, and none may be made here"
+            "${alone[@]}" true 2>/dev/null || return 1
+            # shellcheck disable=SC2016 # The inner shell expands it.
+            mpirun=("${alone[@]}" sh -c 'ip link set lo up && exec "$@"' sh "${mpirun[@]}")
         fi
         ;;
     *) echo "unknown host: $host" >&2 && exit 2 ;;
