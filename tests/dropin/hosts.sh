@@ -36,8 +36,9 @@ choose_host() {
             ((EUID == 0)) || alone+=(--map-root-user)
             missing="Open MPI 5 can be kept on loopback only in a network namespace, and none may be made here"
             "${alone[@]}" true 2>/dev/null || return 1
+            # Without a device, the host's UCX component prints an error at every window, with or without the library.
             # shellcheck disable=SC2016 # The inner shell expands it.
-            mpirun=("${alone[@]}" sh -c 'ip link set lo up && exec "$@"' sh "${mpirun[@]}")
+            mpirun=("${alone[@]}" sh -c 'ip link set lo up && exec "$@"' sh env 'OMPI_MCA_osc=^ucx' "${mpirun[@]}")
         fi
         ;;
     *) echo "unknown host: $host" >&2 && exit 2 ;;
