@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|message: &[u8]| {
     while !body.is_empty() {
         let (record, data) = Record::decode(&mut body).expect("the check has passed");
         assert_eq!(data.len(), record.sent());
-        fetched += record.fetched();
+        fetched += record.reply_size();
         let mut again = Vec::new();
         record.encode(&mut again);
         again.extend(data);

@@ -3,7 +3,7 @@
 //! [`Word`] stands in for a word of shared memory and [`Data`] for what the words protect. A model fails by an
 //! assertion, by a race on its data, or by a deadlock, which is what a lost wake-up comes to: no sleep times out.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod sites;
 mod word;

@@ -7,6 +7,7 @@ use std::thread::panicking;
 
 use loom::sync::atomic::{AtomicU64, fence};
 use loom::thread::{self, Thread};
+use osc::internal::TrustedAtom;
 use osc::internal::protocol::Atom;
 
 use crate::sites::is_weakened;
@@ -51,6 +52,10 @@ impl Word {
         }
     }
 }
+
+#[allow(unsafe_code, reason = "the peer cache keeps pointers in these words")]
+// SAFETY: a word starts at 0, and loads only what has been stored. Loom's threads take turns on one real thread.
+unsafe impl TrustedAtom for Word {}
 
 macro_rules! forward {
     ($($name:ident),*) => {$(

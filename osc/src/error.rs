@@ -139,6 +139,14 @@ impl Error {
         Self::Fabric { reason: reason.to_string() }
     }
 
+    /// Its message, for use within that of an [`Error::Fabric`].
+    pub(crate) fn fabric_reason(&self) -> String {
+        match self {
+            Self::Fabric { reason } => reason.clone(),
+            other => other.to_string(),
+        }
+    }
+
     #[cold]
     pub(crate) fn argument(reason: impl ToString) -> Self {
         Self::InvalidArgument { reason: reason.to_string() }

@@ -29,6 +29,7 @@ mod bootstrap;
 mod checkpoint;
 mod error;
 mod inject;
+mod invariant;
 mod ops;
 mod protocol;
 mod settings;
@@ -70,7 +71,9 @@ pub fn shutdown() {
 pub mod internal {
     pub use crate::bootstrap::{IdleHook, progress};
     pub use crate::window::reap;
-    pub use crate::window::{Call, Collective, Core, Memory, Peers, Pending, Side, Spec, Window, natural_alignment};
+    pub use crate::window::{
+        Call, Collective, Core, Memory, Peers, Pending, Report, Side, Spec, TrustedAtom, Window, natural_alignment,
+    };
 
     pub mod checkpoint {
         pub use crate::checkpoint::{ElementType, Fault, Id, Manifest, Part, read};
@@ -88,6 +91,8 @@ pub mod internal {
         pub use crate::settings::*;
     }
     pub mod transport {
-        pub use crate::transport::*;
+        #[cfg(feature = "fabric")]
+        pub use crate::transport::fabric;
+        pub use crate::transport::{link, node, port, wire};
     }
 }

@@ -64,6 +64,10 @@ settings! {
     "Makes neighbours reach this rank's memory by cross-process copy, or by the mailbox, even where they could map it.",
     |text| choice(text, &[("auto", NodePath::Auto), ("copy", NodePath::Copy), ("mailbox", NodePath::Mailbox)]);
 
+    provider: Vec<String> = "OSC_PROVIDER", "libfabric's providers, with commas between", "",
+    "The providers to try, in this order, whatever `FI_PROVIDER` says for the host MPI.",
+    provider_names;
+
     remap: bool = "OSC_REMAP", "0 or 1", "0",
     "Moves the whole pages of exposed heap memory onto shared memory. Read its hazards first.",
     |text| choice(text, &[("0", false), ("1", true)]);
@@ -113,6 +117,15 @@ pub struct Forced {
 
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(text)).map(|choice| choice.1)
+}
+
+fn provider_names(text: &str) -> Option<Vec<String>> {
+    let is_name = |name: &str| {
+        name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "_;-".contains(letter))
+    };
+    let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+    names.map(|name| is_name(name).then(|| name.into())).collect()
 }
 
 fn seconds(text: &str) -> Option<Duration> {

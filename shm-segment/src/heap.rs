@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use rustix::fs::{self, FallocateFlags, FlockOperation, MemfdFlags, SealFlags};
+use rustix::fs::{self, FlockOperation, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::param::page_size;
 use rustix::process::{self, Resource};
 
 use crate::ranges::Ranges;
 use crate::segment::{Handle, MAX_ALIGN, Segment};
-use crate::{Error, Result, os};
+use crate::{Error, Result, os, pages};
 
 /// Blocks never share a cache line.
 const GRAIN: usize = 64;
@@ -149,12 +149,13 @@ impl Heap {
         let first = (offset / page * page).max(free.start.next_multiple_of(page));
         let last = end.next_multiple_of(page).min(free.end / page * page);
         if first < last {
-            let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            if rustix::io::retry_on_intr(|| fs::fallocate(&self.segment.fd, punch, first, last - first)).is_err()
-                && let Some(pages) = self.segment.mapped(first)
-            {
-                // SAFETY: the pages are mapped and free, and the lock keeps them so.
-                unsafe { pages.write_bytes(0, (last - first) as usize) };
+            let start = self.segment.mapped(first).expect("a chunk is mapped before it is used");
+            let len = (last - first) as usize;
+            // SAFETY: the pages are mapped and free, and the lock keeps them so. Locked pages cannot be discarded.
+            unsafe {
+                if pages::discard(start, len).is_err() {
+                    start.write_bytes(0, len);
+                }
             }
         }
     }

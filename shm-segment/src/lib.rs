@@ -21,6 +21,7 @@ mod file;
 pub mod futex;
 mod heap;
 pub mod membarrier;
+mod pages;
 mod ranges;
 mod remap;
 mod segment;

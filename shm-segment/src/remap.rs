@@ -4,20 +4,17 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::ptr::null_mut;
+use std::os::fd::AsFd;
 
-use rustix::mm::{self, MapFlags, MremapFlags, MsyncFlags, ProtFlags};
 use rustix::param::page_size;
 
-use crate::{Block, Heap, Result, os};
+use crate::{Block, Heap, Result, os, pages};
 
 /// An inaccessible mapping up to this size, just below another, is taken for a thread stack's guard.
 const GUARD: usize = 1 << 20;
 
 /// Pages move this much at a time, which bounds the memory that they use twice.
 const STEP: usize = 32 << 20;
-
-const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Pages that live in the heap until this is dropped, when they become private again.
 #[derive(Debug)]
@@ -48,7 +45,7 @@ impl Remapped {
             // SAFETY: the caller owns these pages and nothing writes to them; what replaces them has their contents.
             unsafe {
                 moved.block.as_ptr().add(into).copy_from_nonoverlapping(user, len);
-                mm::mmap(user.cast(), len, READ_WRITE, MapFlags::SHARED | MapFlags::FIXED, &heap.segment().fd, offset)
+                pages::map_file_over(user, len, heap.segment().fd.as_fd(), offset)
                     .map_err(os("moving pages onto shared memory"))?;
             }
             moved.pages.end += len;
@@ -79,11 +76,9 @@ impl Remapped {
             // SAFETY: by the contract of `new` nothing writes to the pages; readers see the same contents
             // throughout, since the copy takes their place in one step.
             unsafe {
-                let copy = mm::mmap_anonymous(null_mut(), len, READ_WRITE, MapFlags::PRIVATE)?;
-                copy.cast::<u8>().copy_from_nonoverlapping(user, len);
-                mm::mremap_fixed(copy, len, len, MremapFlags::MAYMOVE, user.cast()).inspect_err(|_| {
-                    let _ = mm::munmap(copy, len);
-                })?;
+                let copy = pages::map_private(len)?;
+                copy.copy_from_nonoverlapping(user, len);
+                pages::move_over_shared(copy, user, len).inspect_err(|_| pages::unmap(copy, len))?;
             }
         }
         Ok(())
@@ -153,5 +148,5 @@ fn movable(pages: &Range<usize>) -> bool {
     });
     let start = std::ptr::without_provenance_mut(pages.start);
     // SAFETY: on anonymous memory this changes nothing; it fails if a page is locked.
-    plain && unsafe { mm::msync(start, pages.len(), MsyncFlags::INVALIDATE | MsyncFlags::ASYNC) }.is_ok()
+    plain && unsafe { libc::msync(start, pages.len(), libc::MS_INVALIDATE | libc::MS_ASYNC) } == 0
 }

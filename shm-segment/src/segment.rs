@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rustix::fs::{self, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{self, Flock, FlockType};
 
+use crate::pages::{self, unmap};
 use crate::{Error, Result, budget, os};
 
 /// No block is aligned to more than this.
@@ -103,9 +103,7 @@ impl Segment {
     /// The address of `offset`, if its chunk is mapped already.
     #[inline]
     pub fn mapped(&self, offset: u64) -> Option<*mut u8> {
-        let chunk = offset.checked_ilog2()?;
-        let base = self.chunks[chunk as usize].load(Ordering::Acquire);
-        (!base.is_null()).then(|| base.wrapping_add((offset ^ (1 << chunk)) as usize))
+        if offset == 0 { None } else { self.at(Place::of(offset)) }
     }
 
     /// The address of a [`Place`], if its chunk is mapped already. It is quicker than [`Self::mapped`].
@@ -136,6 +134,19 @@ impl Segment {
         })
     }
 
+    /// Tells this process's RDMA registration caches that the owner may replace the pages under these bytes.
+    /// It changes no contents, and does nothing for bytes that are not of this heap.
+    ///
+    /// The owner's own caches see it free a block. Any other process that has sent from the block, or received into
+    /// it, must call this before it uses those addresses again.
+    pub fn forget_pages(&self, address: usize, len: usize) {
+        let start = self.offset_of(address).and_then(|offset| self.pointer(offset, len).ok());
+        if let Some(start) = start.filter(|_| len != 0) {
+            // SAFETY: the bytes lie in one chunk, which is a shared mapping of whole pages.
+            unsafe { pages::announce_change(start, len) };
+        }
+    }
+
     /// Gives pages to a range, so that a shortage shows now and not as a signal later.
     /// They come from the caller's NUMA node.
     pub fn reserve(&self, offset: u64, len: usize) -> Result<()> {
@@ -163,24 +174,20 @@ impl Segment {
         }
         // Blocks keep their alignment only if the chunk is aligned: take more address space, then trim it.
         let align = size.min(MAX_ALIGN);
-        let spare = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let space = unsafe { mm::mmap_anonymous(null_mut(), size + align, ProtFlags::empty(), spare) };
-        let space = space.map_err(os(action))?.cast::<u8>();
+        let space = pages::map_placeholder(size + align).map_err(os(action))?;
         let lead = space.addr().next_multiple_of(align) - space.addr();
         let base = space.wrapping_add(lead);
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: all these ranges lie in `space`, which nothing else knows of until the exchange succeeds.
         unsafe {
             unmap(space, lead);
             unmap(base.add(size), align - lead);
-            let mapped = mm::mmap(base.cast(), size, access, flags, &self.fd, size as u64);
+            let mapped = pages::map_file_over(base, size, self.fd.as_fd(), size as u64);
             let slot = &self.chunks[chunk as usize];
             if mapped.is_err() || slot.compare_exchange(null_mut(), base, Ordering::AcqRel, Ordering::Acquire).is_err()
             {
                 unmap(base, size);
             }
-            mapped.map(drop).map_err(os(action))
+            mapped.map_err(os(action))
         }
     }
 }
@@ -194,11 +201,4 @@ impl Drop for Segment {
             }
         }
     }
-}
-
-/// # Safety
-/// Nothing uses the range again.
-unsafe fn unmap(base: *mut u8, len: usize) {
-    // SAFETY: the caller's promise. It fails only for an empty range, or by leaving address space in use.
-    let _ = unsafe { mm::munmap(base.cast(), len) };
 }

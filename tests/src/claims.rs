@@ -66,5 +66,10 @@ claims! {
     only_numbers_accumulate E0277: "d.fence()?.accumulate::<", not "[u8; 3]" but "u8", ">(&[], 0, Address::NULL, Op::Sum)?;";
     an_index_is_no_address E0308: "d.fence()?.put(&[1u8], 0,", not "0usize" but "Address::NULL", ")?;";
     only_dynamic_windows_attach E0599: "", not "w" but "d", ".attach(Buffer::<u8>::new(1)?)?;";
+    the_peer_cache_trusts_no_safe_trait E0277: "fn cache<A:", not "osc::internal::protocol::Atom" but "osc::internal::TrustedAtom",
+        ">() { osc::internal::Peers::<u8, A>::new(1, 1); }";
+    the_peer_cache_keeps_no_short_borrow E0597: "let p = osc::internal::Peers::<&'static str>::new(1, 1);
+        let s = String::new(); let q: &osc::internal::Peers<&str> = &p; q.get_or_make(0, || Ok::<_, Error>(",
+        not "s.as_str()" but "Default::default()", "))?;";
     a_world_stays_on_its_thread E0277: "std::thread::scope(|s| { s.spawn(||", not "world.rank()" but "w.rank()", "); });";
 }

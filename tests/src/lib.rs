@@ -21,6 +21,7 @@ mod flavour;
 #[cfg(all(doctest, feature = "mpi"))]
 #[doc = include_str!(concat!(env!("OUT_DIR"), "/manual.md"))]
 mod manual {}
+pub mod order;
 pub mod process;
 mod ranks;
 pub mod rng;
@@ -36,6 +37,11 @@ pub use transport::{LOOPBACK, Transport};
 /// Whether the slow tests are wanted too, as by `tests/run full`.
 pub fn full() -> bool {
     std::env::var_os("OSC_TEST_FULL").is_some_and(|value| value == "1")
+}
+
+/// Whether this is the emulated machine of `tests/run verbs`.
+pub fn emulated() -> bool {
+    std::env::var_os("OSC_TEST_EMULATED").is_some()
 }
 
 /// Says that a test was skipped, and why, even where libtest hides a passing test's output.

@@ -32,9 +32,9 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    /// `size` ranks on [`Transport::Mapped`], with three minutes to finish, or twenty in a full run.
+    /// `size` ranks on [`Transport::Mapped`], with three minutes to finish, or twenty in a full or emulated run.
     pub fn new(size: Rank) -> Self {
-        let deadline = Duration::from_secs(if crate::full() { 1200 } else { 180 });
+        let deadline = Duration::from_secs(if crate::full() || crate::emulated() { 1200 } else { 180 });
         Self { size, transport: Transport::Mapped, deadline, keep_going: false, env: vec![], wrappers: vec![] }
     }
 

@@ -40,6 +40,14 @@ pub enum Transport {
     ForcedModes,
     /// As `Fabric`, with the libfabric 2 that `tests/run full` installs.
     Fabric2,
+    /// That libfabric's provider `shm`.
+    Shm,
+    /// That libfabric's provider `udp;ofi_rxd`.
+    Rxd,
+    /// The provider `psm3` of the Intel libfabric that `tests/run full` installs, over shared memory.
+    Psm3,
+    /// The provider `verbs;ofi_rxm`, in the emulated machine of `tests/run verbs`.
+    Verbs,
 }
 
 impl Transport {
@@ -57,21 +65,39 @@ impl Transport {
         Self::ForcedModes,
     ];
 
+    /// The others.
+    const SPECIAL: [Self; 5] = [Self::Fabric2, Self::Shm, Self::Rxd, Self::Psm3, Self::Verbs];
+
     /// That of the job in which this process is a rank.
     pub fn current() -> Self {
         let name = std::env::var("OSC_TEST_TRANSPORT").expect("this process is no rank");
-        Self::ALL.into_iter().chain([Self::Fabric2]).find(|known| format!("{known:?}") == name).expect("a transport")
+        Self::ALL.into_iter().chain(Self::SPECIAL).find(|known| format!("{known:?}") == name).expect("a transport")
     }
 
     /// Whether any pair of ranks talks through libfabric.
     pub fn uses_fabric(self) -> bool {
-        matches!(self, Self::Fabric | Self::Rxm | Self::TwoNodes | Self::ForcedModes | Self::Fabric2)
+        matches!(self, Self::Fabric | Self::Rxm | Self::TwoNodes | Self::ForcedModes) || Self::SPECIAL.contains(&self)
     }
 
     /// Why it cannot run here, if so.
     pub fn unavailable(self) -> Option<String> {
-        let missing = self == Self::Fabric2 && !fabric2().join("libfabric.so.1").exists();
-        missing.then(|| format!("there is no libfabric in {}", fabric2().display()))
+        // A real device would carry the traffic off this machine.
+        if self == Self::Verbs && !crate::emulated() {
+            return Some("verbs runs only in the emulated machine of `tests/run verbs`".into());
+        }
+        let directory = self.libraries().filter(|directory| !directory.join("libfabric.so.1").exists())?;
+        Some(format!("there is no libfabric in {}", directory.display()))
+    }
+
+    /// The directory of its libfabric, if that is one of conda-forge's.
+    fn libraries(self) -> Option<PathBuf> {
+        let prefix = match self {
+            Self::Fabric2 | Self::Shm | Self::Rxd => "fabric2",
+            Self::Psm3 => "psm3",
+            _ => return None,
+        };
+        let default = || std::env::home_dir().unwrap_or_default().join(".cache/osc-peers");
+        Some(std::env::var_os("OSC_PEERS").map_or_else(default, PathBuf::from).join(prefix).join("lib"))
     }
 
     /// The environment of one of `size` ranks.
@@ -87,18 +113,20 @@ impl Transport {
             Self::Rxm => vec![FABRIC, ("FI_PROVIDER", "tcp;ofi_rxm")],
             Self::TwoNodes => vec![("OSC_NODE", if 2 * rank < size { "east" } else { "west" })],
             Self::ForcedModes => vec![FABRIC, ("OSC_FABRIC_MODES", "basic,local")],
+            Self::Shm => vec![FABRIC, ("OSC_PROVIDER", "shm")],
+            Self::Rxd => vec![FABRIC, ("OSC_PROVIDER", "udp;ofi_rxd")],
+            Self::Psm3 => vec![FABRIC, ("FI_PROVIDER", "psm3"), ("PSM3_DEVICES", "self,shm")],
+            Self::Verbs => vec![FABRIC, ("OSC_PROVIDER", "verbs;ofi_rxm")],
         };
         let mut all = Vec::from_iter(LOOPBACK.into_iter().chain(settings).map(|(name, value)| (name, value.into())));
         all.push(("OSC_TEST_TRANSPORT", format!("{self:?}").into()));
-        all.extend((self == Self::Fabric2).then(|| ("LD_LIBRARY_PATH", fabric2().into())));
+        all.extend(self.libraries().map(|directory| ("LD_LIBRARY_PATH", directory.into())));
+        if self == Self::Psm3 {
+            // Intel's providers are libraries of their own.
+            all.extend(self.libraries().map(|directory| ("FI_PROVIDER_PATH", directory.into())));
+        }
         all
     }
-}
-
-/// The directory of conda-forge's libfabric.
-fn fabric2() -> PathBuf {
-    let default = || std::env::home_dir().unwrap_or_default().join(".cache/osc-peers");
-    std::env::var_os("OSC_PEERS").map_or_else(default, PathBuf::from).join("fabric2/lib")
 }
 
 /// Makes a test for each [`Transport`], in which one job runs all the cases. Each is a `fn(&World) -> Result<()>`.
@@ -111,7 +139,11 @@ macro_rules! on_every_transport {
         $crate::on_every_transport!(@tests $ranks:
             mapped Mapped, hash_map HashMap, copy Copy, mailbox Mailbox, denied Denied, remap Remap, fabric Fabric,
             rxm Rxm, two_nodes TwoNodes, forced_modes ForcedModes,
-            #[ignore = "needs libfabric 2: tests/run full"] fabric2 Fabric2
+            #[ignore = "needs libfabric 2: tests/run full"] fabric2 Fabric2,
+            #[ignore = "needs libfabric 2: tests/run full"] shm Shm,
+            #[ignore = "needs libfabric 2: tests/run full"] rxd Rxd,
+            #[ignore = "needs Intel's libfabric: tests/run full"] psm3 Psm3,
+            #[ignore = "needs an RDMA device: tests/run verbs"] verbs Verbs
         );
     };
     (@tests $ranks:literal: $($(#[$attribute:meta])* $name:ident $transport:ident),*) => {$(

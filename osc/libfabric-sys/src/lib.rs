@@ -25,6 +25,10 @@ pub const NO_KEY: u64 = u64::MAX;
 /// `FI_MR_BASIC`, which 2.x still honours but hides behind a deprecation pragma.
 pub const MR_BASIC: i32 = 1;
 
+/// Makes `fi_getinfo` list the providers that `FI_PROVIDER` has hidden. The headers leave it out, but providers that are
+/// built apart from the library use it to reach each other.
+pub const GETINFO_HIDDEN: u64 = 1 << 60;
+
 /// `FI_VERSION`.
 pub const fn version(major: u32, minor: u32) -> u32 {
     major << 16 | minor

@@ -1,10 +1,13 @@
 //! Loads libfabric and finds the functions that match the headers.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::mem;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
+use std::{env, mem, ptr};
 
-use crate::{FI_MAJOR_VERSION, FI_MINOR_VERSION, fi_fabric_attr, fi_info, fid_fabric, keeping_signal_handlers};
+use crate::{
+    FI_MAJOR_VERSION, FI_MINOR_VERSION, FI_PROV_ATTR_ONLY, fi_fabric_attr, fi_info, fid_fabric,
+    keeping_signal_handlers, version,
+};
 
 /// libfabric's exported functions, named without `fi_`.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +57,29 @@ impl Library {
             ));
         }
         Ok(library)
+    }
+
+    /// Starts the library as if `FI_PROVIDER` were not set. It does nothing if the library has started already.
+    ///
+    /// The variable is changed for as long as that takes, to any other thread that looks.
+    pub fn start_with_every_provider(&self) {
+        static STARTED: Once = Once::new();
+        STARTED.call_once(|| {
+            let Some(filter) = env::var_os("FI_PROVIDER") else { return };
+            // SAFETY: the variable exists, so glibc swaps one pointer and frees nothing, and a `getenv` in another
+            // thread sees either value. The call only asks for the providers' names, and its list is freed once.
+            keeping_signal_handlers(|| unsafe {
+                // An empty list would hide every provider. This excludes none.
+                env::set_var("FI_PROVIDER", "^");
+                let mut list = ptr::null_mut();
+                if (self.getinfo)(version(1, 17), ptr::null(), ptr::null(), FI_PROV_ATTR_ONLY, ptr::null(), &mut list)
+                    == 0
+                {
+                    (self.freeinfo)(list);
+                }
+                env::set_var("FI_PROVIDER", filter);
+            });
+        });
     }
 
     /// The major and minor version of the loaded library.

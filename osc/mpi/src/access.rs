@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use osc::Op;
 use osc::internal::ops::update::Action;
-use osc::internal::{Core, Pending};
+use osc::internal::{Core, Pending, Report};
 
 use crate::datatype::Datatype;
 use crate::element;
@@ -33,38 +33,38 @@ unsafe fn block(buffer: Buffer, target: Target) -> Option<usize> {
 }
 
 #[inline(always)]
-unsafe fn put(core: &Core, origin: Buffer, target: Target) -> Outcome<Pending> {
+unsafe fn put(core: &Core, origin: Buffer, target: Target, report: Report) -> Outcome<Pending> {
     // SAFETY: the caller's promise.
     unsafe {
         match block(origin, target) {
-            Some(len) => Ok(core.put(target.rank, target.displacement as u64, origin.at, len)?),
-            None => transfer::copy(core, Action::Put, origin.rebuilt(), target.rebuilt()),
+            Some(len) => Ok(core.put(target.rank, target.displacement as u64, origin.at, len, report)?),
+            None => transfer::copy(core, Action::Put, origin.rebuilt(), target.rebuilt(), report),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn get(core: &Core, result: Buffer, target: Target) -> Outcome<Pending> {
+unsafe fn get(core: &Core, result: Buffer, target: Target, report: Report) -> Outcome<Pending> {
     // SAFETY: the caller's promise.
     unsafe {
         match block(result, target) {
-            Some(len) => Ok(core.get(target.rank, target.displacement as u64, result.at, len)?),
-            None => transfer::copy(core, Action::Get, result.rebuilt(), target.rebuilt()),
+            Some(len) => Ok(core.get(target.rank, target.displacement as u64, result.at, len, report)?),
+            None => transfer::copy(core, Action::Get, result.rebuilt(), target.rebuilt(), report),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn accumulate(core: &Core, origin: Buffer, target: Target, op: MPI_Op) -> Outcome<Pending> {
+unsafe fn accumulate(core: &Core, origin: Buffer, target: Target, op: MPI_Op, report: Report) -> Outcome<Pending> {
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(datatype) = matching(origin, target)
             && let Some(reduction) = element::op(op).filter(|&op| op != Op::NoOp).and_then(|op| datatype.packed(op))
         {
             let (displacement, count) = (target.displacement as u64, target.count as usize);
-            return Ok(core.accumulate(target.rank, displacement, reduction, origin.at, null_mut(), count)?);
+            return Ok(core.accumulate(target.rank, displacement, reduction, origin.at, null_mut(), count, report)?);
         }
-        transfer::reduce(core, origin.rebuilt(), None, target.rebuilt(), op)
+        transfer::reduce(core, origin.rebuilt(), None, target.rebuilt(), op, report)
     }
 }
 
@@ -76,6 +76,7 @@ unsafe fn fetch_packed(
     result: Buffer,
     target: Target,
     op: MPI_Op,
+    report: Report,
 ) -> Option<Outcome<Pending>> {
     // SAFETY: the caller's promise.
     unsafe {
@@ -86,18 +87,26 @@ unsafe fn fetch_packed(
         if op != Op::NoOp && !(same && apart && !origin.at.is_null()) {
             return None;
         }
-        let issued = core.accumulate(target.rank, target.displacement as u64, reduction, origin.at, result.at, count);
+        let issued =
+            core.accumulate(target.rank, target.displacement as u64, reduction, origin.at, result.at, count, report);
         Some(issued.map_err(Failure::from))
     }
 }
 
 #[inline(always)]
-unsafe fn get_accumulate(core: &Core, origin: Buffer, result: Buffer, target: Target, op: MPI_Op) -> Outcome<Pending> {
+unsafe fn get_accumulate(
+    core: &Core,
+    origin: Buffer,
+    result: Buffer,
+    target: Target,
+    op: MPI_Op,
+    report: Report,
+) -> Outcome<Pending> {
     // SAFETY: the caller's promise.
     unsafe {
-        match fetch_packed(core, origin, result, target, op) {
+        match fetch_packed(core, origin, result, target, op, report) {
             Some(outcome) => outcome,
-            None => transfer::reduce(core, origin.rebuilt(), Some(result.rebuilt()), target.rebuilt(), op),
+            None => transfer::reduce(core, origin.rebuilt(), Some(result.rebuilt()), target.rebuilt(), op, report),
         }
     }
 }
@@ -112,7 +121,7 @@ macro_rules! with_count {
             ) => Blame::Win(win), {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
-                $finish(core, $($request,)? #[inline(always)] || put(core, origin, target))
+                $finish(core, $($request,)? #[inline(always)] |report| put(core, origin, target, report))
             }
 
             fn $get(
@@ -122,7 +131,7 @@ macro_rules! with_count {
             ) => Blame::Win(win), {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let result = Buffer::new(result, result_count as _, result_type);
-                $finish(core, $($request,)? #[inline(always)] || get(core, result, target))
+                $finish(core, $($request,)? #[inline(always)] |report| get(core, result, target, report))
             }
 
             fn $accumulate(
@@ -132,7 +141,7 @@ macro_rules! with_count {
             ) => Blame::Win(win), {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
-                $finish(core, $($request,)? #[inline(always)] || accumulate(core, origin, target, op))
+                $finish(core, $($request,)? #[inline(always)] |report| accumulate(core, origin, target, op, report))
             }
 
             fn $get_accumulate(
@@ -144,7 +153,7 @@ macro_rules! with_count {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
                 let result = Buffer::new(result, result_count as _, result_type);
-                $finish(core, $($request,)? #[inline(always)] || get_accumulate(core, origin, result, target, op))
+                $finish(core, $($request,)? #[inline(always)] |report| get_accumulate(core, origin, result, target, op, report))
             }
         }
     };
@@ -152,8 +161,8 @@ macro_rules! with_count {
 
 /// Runs an operation that the next synchronisation call will complete.
 #[inline(always)]
-fn leave(_: &Core, operation: impl FnOnce() -> Outcome<Pending>) -> Outcome {
-    operation().map(drop)
+fn leave(_: &Core, operation: impl FnOnce(Report) -> Outcome<Pending>) -> Outcome {
+    operation(Report::AtFlush).map(drop)
 }
 
 with_count!(c_int: MPI_Put MPI_Get MPI_Accumulate MPI_Get_accumulate, leave);
@@ -170,7 +179,7 @@ export! {
     ) => Blame::Win(win), {
         let (core, target) = (core(win)?, Target { rank, displacement, count: 1, datatype });
         let (origin, result) = (Buffer::new(origin, 1, datatype), Buffer::new(result, 1, datatype));
-        match fetch_packed(core, origin, result, target, op) {
+        match fetch_packed(core, origin, result, target, op, Report::AtFlush) {
             Some(outcome) => outcome.map(drop),
             None => transfer::fetch_one(core, origin.at, result.at, target.rebuilt(), op),
         }
@@ -190,7 +199,7 @@ export! {
                 None => return Ok(()),
             },
         };
-        core.compare_swap(rank, displacement as u64, kind, [new.cast(), compare.cast()], result.cast())?;
+        core.compare_swap(rank, displacement as u64, kind, [new.cast(), compare.cast()], result.cast(), Report::AtFlush)?;
         Ok(())
     }
 }

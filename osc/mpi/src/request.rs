@@ -6,7 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use osc::internal::{Core, Pending};
+use osc::internal::{Core, Pending, Report};
 
 use crate::failure::{Outcome, output, passed_on};
 use crate::ffi::*;
@@ -30,12 +30,16 @@ extern "C" fn cancel(_: *mut c_void, _: c_int) -> c_int {
 
 /// Runs an operation, and gives a request for it.
 #[inline(always)]
-pub unsafe fn issue(core: &Core, request: *mut MPI_Request, operation: impl FnOnce() -> Outcome<Pending>) -> Outcome {
+pub unsafe fn issue(
+    core: &Core,
+    request: *mut MPI_Request,
+    operation: impl FnOnce(Report) -> Outcome<Pending>,
+) -> Outcome {
     // SAFETY: the caller's promise, and the callbacks have the types that the host asks for.
     unsafe {
         let request = output(request, "request")?;
         *request = handles().request_null;
-        core.wait_for(operation()?)?;
+        core.wait_for(operation(Report::ToWaiter)?)?;
         passed_on(PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request))?;
         passed_on(PMPI_Grequest_complete(*request))
     }

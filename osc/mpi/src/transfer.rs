@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use osc::internal::ops::reduce::{Kind, Reduction};
 use osc::internal::ops::update::Action;
-use osc::internal::{Core, Pending};
+use osc::internal::{Core, Pending, Report};
 use osc::{Flavour, Layout, Op};
 
 use crate::datatype::Datatype;
@@ -148,7 +148,7 @@ fn null_buffer() -> Failure {
 
 /// A put or a get.
 #[inline(never)]
-pub unsafe fn copy(core: &Core, action: Action, buffer: Buffer, target: Target) -> Outcome<Pending> {
+pub unsafe fn copy(core: &Core, action: Action, buffer: Buffer, target: Target, report: Report) -> Outcome<Pending> {
     // SAFETY: the caller's promise. Fitting only shortens a layout.
     unsafe {
         let (mut local, mut remote) = (Side::new(buffer, false)?, Side::target(target, false)?);
@@ -158,7 +158,7 @@ pub unsafe fn copy(core: &Core, action: Action, buffer: Buffer, target: Target) 
         local.check_address()?;
         if action.fetches() { local.fit(remote.layout.len()) } else { remote.fit(local.layout.len()) }?;
         let ((displacement, layout), side) = (target.place(core, remote.layout)?, (local.at, &local.layout));
-        Ok(core.access(target.rank, displacement, &layout, action, side, side, 1)?)
+        Ok(core.access(target.rank, displacement, &layout, action, side, side, 1, report)?)
     }
 }
 
@@ -170,6 +170,7 @@ pub unsafe fn reduce(
     result: Option<Buffer>,
     target: Target,
     op: MPI_Op,
+    report: Report,
 ) -> Outcome<Pending> {
     let fetches = result.is_some();
     let op = match element::op(op) {
@@ -210,16 +211,22 @@ pub unsafe fn reduce(
             // The engine fetches whole elements, which would fill the holes of the result.
             let mut pairs = vec![0; result.layout.len()];
             let staged = (pairs.as_mut_ptr(), &Layout::contiguous(pairs.len()));
-            core.wait_for(core.access(target.rank, displacement, &layout, action, origin, staged, 1)?)?;
+            core.wait_for(core.access(
+                target.rank,
+                displacement,
+                &layout,
+                action,
+                origin,
+                staged,
+                1,
+                Report::ToWaiter,
+            )?)?;
             result.unpack_short_pairs(&pairs);
             return Ok(Pending::DONE);
         }
         let result = (result.at, &result.layout);
-        let pending = core.access(target.rank, displacement, &layout, action, origin, result, 1)?;
-        if copied.is_some() {
-            core.wait_for(pending)?;
-        }
-        Ok(pending)
+        // An accumulate has read its origin when it returns, so the copy may go.
+        Ok(core.access(target.rank, displacement, &layout, action, origin, result, 1, report)?)
     }
 }
 
@@ -233,7 +240,7 @@ pub unsafe fn fetch_one(core: &Core, origin: *mut u8, result: *mut u8, target: T
         if !Datatype::get(target.datatype)?.shape.is_predefined {
             return Err(Failure::new(MPI_ERR_TYPE, "this call takes only predefined datatypes"));
         }
-        reduce(core, one(origin), Some(one(result)), target, op).map(drop)
+        reduce(core, one(origin), Some(one(result)), target, op, Report::AtFlush).map(drop)
     }
 }
 

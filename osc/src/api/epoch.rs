@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::{Contents, Element, Holds};
 use crate::ops::reduce::Reduction;
 use crate::ops::update::Action;
-use crate::window::{Core, Pending, Side};
+use crate::window::{Core, Pending, Report, Side};
 use crate::{Error, Layout, Op, Rank, Result};
 
 /// The operations that an access epoch allows. Each guard that a [`Window`](super::Window) gives dereferences to it.
@@ -19,8 +19,8 @@ use crate::{Error, Layout, Op, Rank, Result};
 /// effect at the target is certain only after a flush or the end of the epoch. To overlap many fetches on a network,
 /// use [`Self::scope`] or requests such as [`Self::rget`].
 ///
-/// Accumulates are atomic by element against each other, whatever their operators, and those from one origin take
-/// effect in order. Puts and gets are neither atomic nor ordered.
+/// Accumulates are atomic by element against each other, whatever their operators, and puts and gets are not atomic.
+/// One origin's operations on the same bytes of a target take effect in the order of issue, with no flush between.
 pub struct Epoch<'w, T> {
     pub(super) core: &'w Core,
     contents: PhantomData<fn(T) -> T>,
@@ -63,7 +63,7 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         // SAFETY: the borrow outlasts the wait.
-        self.core.wait_for(unsafe { self.start_put(origin, rank, offset) }?)
+        self.core.wait_for_origin(unsafe { self.start_put(origin, rank, offset, Report::ToWaiter) }?)
     }
 
     /// Fills `result` from the target: `MPI_Get`.
@@ -73,7 +73,7 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         // SAFETY: the borrow outlasts the wait.
-        self.core.wait_for(unsafe { self.start_get(result, rank, offset) }?)
+        self.core.wait_for(unsafe { self.start_get(result, rank, offset, Report::ToWaiter) }?)
     }
 
     /// Combines `origin` into the target: `MPI_Accumulate`.
@@ -84,8 +84,8 @@ impl<T: Contents> Epoch<'_, T> {
     {
         let (reduction, at) = (Reduction::new(E::KIND, op)?, T::displacement(offset));
         // SAFETY: the borrow outlasts the wait.
-        self.core.wait_for(unsafe {
-            self.core.accumulate(rank, at, reduction, origin.as_ptr().cast(), null_mut(), origin.len())
+        self.core.wait_for_origin(unsafe {
+            self.core.accumulate(rank, at, reduction, origin.as_ptr().cast(), null_mut(), origin.len(), Report::AtFlush)
         }?)
     }
 
@@ -104,7 +104,7 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         // SAFETY: the borrows outlast the wait.
-        self.core.wait_for(unsafe { self.start_fetch(origin, result, rank, offset, op) }?)
+        self.core.wait_for(unsafe { self.start_fetch(origin, result, rank, offset, op, Report::ToWaiter) }?)
     }
 
     /// Combines `value` into one element, and gives what was there: `MPI_Fetch_and_op`.
@@ -125,9 +125,9 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         let (mut old, values) = (E::zeroed(), [(&raw const new).cast(), (&raw const compare).cast()]);
+        let (at, result) = (T::displacement(offset), (&raw mut old).cast());
         // SAFETY: the three values outlast the wait.
-        let pending =
-            unsafe { self.core.compare_swap(rank, T::displacement(offset), E::KIND, values, (&raw mut old).cast()) }?;
+        let pending = unsafe { self.core.compare_swap(rank, at, E::KIND, values, result, Report::ToWaiter) }?;
         self.core.wait_for(pending).map(|()| old)
     }
 
@@ -202,21 +202,33 @@ impl<T: Contents> Epoch<'_, T> {
         target: &Layout,
     ) -> Result<()> {
         // SAFETY: the borrows outlast the wait.
-        self.core.wait_for(unsafe { self.start_with::<E>(action, sides, rank, offset, target) }?)
+        self.core.wait_for(unsafe { self.start_with::<E>(action, sides, rank, offset, target, Report::ToWaiter) }?)
     }
 
     /// # Safety
     /// For this and the other `start` calls: the buffers are left alone until the result has been waited for.
     #[inline(always)]
-    pub(super) unsafe fn start_put<E: Pod>(&self, origin: &[E], rank: Rank, offset: T::Offset) -> Result<Pending> {
+    pub(super) unsafe fn start_put<E: Pod>(
+        &self,
+        origin: &[E],
+        rank: Rank,
+        offset: T::Offset,
+        report: Report,
+    ) -> Result<Pending> {
         // SAFETY: the caller's promise.
-        unsafe { self.core.put(rank, T::displacement(offset), origin.as_ptr().cast(), size_of_val(origin)) }
+        unsafe { self.core.put(rank, T::displacement(offset), origin.as_ptr().cast(), size_of_val(origin), report) }
     }
 
     #[inline(always)]
-    pub(super) unsafe fn start_get<E: Pod>(&self, result: &mut [E], rank: Rank, offset: T::Offset) -> Result<Pending> {
+    pub(super) unsafe fn start_get<E: Pod>(
+        &self,
+        result: &mut [E],
+        rank: Rank,
+        offset: T::Offset,
+        report: Report,
+    ) -> Result<Pending> {
         // SAFETY: the caller's promise, and any bytes are an `E`.
-        unsafe { self.core.get(rank, T::displacement(offset), result.as_mut_ptr().cast(), size_of_val(result)) }
+        unsafe { self.core.get(rank, T::displacement(offset), result.as_mut_ptr().cast(), size_of_val(result), report) }
     }
 
     #[inline(always)]
@@ -227,12 +239,14 @@ impl<T: Contents> Epoch<'_, T> {
         rank: Rank,
         offset: T::Offset,
         op: Op,
+        report: Report,
     ) -> Result<Pending> {
         same_length(origin, result, op)?;
         let (reduction, at) = (Reduction::new(E::KIND, op)?, T::displacement(offset));
         // SAFETY: the caller's promise. An origin of another length is not read.
         unsafe {
-            self.core.accumulate(rank, at, reduction, origin.as_ptr().cast(), result.as_mut_ptr().cast(), result.len())
+            let (origin, count) = (origin.as_ptr().cast(), result.len());
+            self.core.accumulate(rank, at, reduction, origin, result.as_mut_ptr().cast(), count, report)
         }
     }
 
@@ -244,10 +258,13 @@ impl<T: Contents> Epoch<'_, T> {
         rank: Rank,
         offset: T::Offset,
         target: &Layout,
+        report: Report,
     ) -> Result<Pending> {
         const { assert!(size_of::<E>() != 0, "a layout's elements must have a size") };
         let [origin, result] = sides.map(|side| side.unwrap_or((null_mut(), target)));
         // SAFETY: the caller's promise, and `side` has checked each layout against its slice.
-        unsafe { self.core.access(rank, T::displacement(offset), target, action, origin, result, size_of::<E>()) }
+        unsafe {
+            self.core.access(rank, T::displacement(offset), target, action, origin, result, size_of::<E>(), report)
+        }
     }
 }

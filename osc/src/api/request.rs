@@ -7,13 +7,13 @@ use bytemuck::Pod;
 use super::epoch::side;
 use super::{Contents, Element, Epoch, Holds, Refused};
 use crate::ops::update::Action;
-use crate::window::{Core, Pending};
+use crate::window::{Core, Pending, Report};
 use crate::{Layout, Op, Rank, Result};
 
 /// An operation under way, which owns its buffer. Any number can be outstanding.
 ///
 /// Finishing means that the buffer is free or filled, not that a put has landed. Dropping a request waits for it.
-/// A call that is refused gives the buffer back.
+/// A call that is refused gives the buffer back. If the target refuses a fetch, [`Self::wait`] alone says so.
 #[must_use = "dropping it waits, and loses the buffer"]
 pub struct Request<'e, E> {
     core: &'e Core,
@@ -25,7 +25,7 @@ pub struct Request<'e, E> {
 impl<E> Request<'_, E> {
     /// Whether [`Self::wait`] would return at once: `MPI_Test`.
     pub fn test(&self) -> bool {
-        self.pending.is_done() || self.core.test(self.pending)
+        self.core.test(self.pending)
     }
 
     /// Waits for the operation, and gives its buffer back: `MPI_Wait`.
@@ -60,7 +60,7 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         // SAFETY: the request keeps the buffer until the wait.
-        self.request(origin, rank, |origin| unsafe { self.start_put(&*origin, rank, offset) })
+        self.request(origin, rank, |origin| unsafe { self.start_put(&*origin, rank, offset, Report::ToWaiter) })
     }
 
     /// Starts a [`Self::get`] of `result.len()` elements: `MPI_Rget`.
@@ -69,7 +69,7 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         // SAFETY: the request keeps the buffer until the wait.
-        self.request(result, rank, |result| unsafe { self.start_get(&mut *result, rank, offset) })
+        self.request(result, rank, |result| unsafe { self.start_get(&mut *result, rank, offset, Report::ToWaiter) })
     }
 
     /// Starts a [`Self::get_with`].
@@ -85,7 +85,14 @@ impl<T: Contents> Epoch<'_, T> {
     {
         // SAFETY: the request keeps the buffer until the wait.
         self.request(result, rank, |result| unsafe {
-            self.start_with::<E>(Action::Get, [None, Some(side(result, layout)?)], rank, offset, target)
+            self.start_with::<E>(
+                Action::Get,
+                [None, Some(side(result, layout)?)],
+                rank,
+                offset,
+                target,
+                Report::ToWaiter,
+            )
         })
     }
 
@@ -117,7 +124,9 @@ impl<T: Contents> Epoch<'_, T> {
         T: Holds<E>,
     {
         // SAFETY: the request keeps the result until the wait, and an accumulate reads its origin before it returns.
-        self.request(result, rank, |result| unsafe { self.start_fetch(origin, &mut *result, rank, offset, op) })
+        self.request(result, rank, |result| unsafe {
+            self.start_fetch(origin, &mut *result, rank, offset, op, Report::ToWaiter)
+        })
     }
 
     fn request<E>(

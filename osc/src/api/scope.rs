@@ -8,12 +8,16 @@ use bytemuck::Pod;
 use super::epoch::side;
 use super::{Contents, Element, Epoch, Holds};
 use crate::ops::update::Action;
+use crate::transport::faults::Waiter;
+use crate::window::Report;
 use crate::{Layout, Op, Rank, Result};
 
 /// Starts operations without waiting for each. See [`Epoch::scope`].
 #[derive(Debug)]
 pub struct Scope<'scope, 'env: 'scope, T> {
     epoch: &'env Epoch<'env, T>,
+    /// Names the scope, whose end waits for its own operations and reports their faults.
+    report: Report,
     /// Invariant, as in `std::thread::Scope`, so that a borrow cannot be shortened.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -34,9 +38,10 @@ impl<T: Contents> Epoch<'_, T> {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let scope = Scope { epoch: self, scope: PhantomData, env: PhantomData };
+        let name = Waiter::unique();
+        let scope = Scope { epoch: self, report: Report::ToScope(name), scope: PhantomData, env: PhantomData };
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        let released = self.core.release_buffers();
+        let released = self.core.wait_for_scope(name);
         outcome.unwrap_or_else(|panic| resume_unwind(panic)).and_then(|value| released.map(|()| value))
     }
 }
@@ -49,7 +54,7 @@ impl<'scope, T: Contents> Scope<'scope, '_, T> {
         T: Holds<E>,
     {
         // SAFETY: the borrow lasts until the scope has waited.
-        unsafe { self.epoch.start_put(origin, rank, offset) }.map(drop)
+        unsafe { self.epoch.start_put(origin, rank, offset, self.report) }.map(drop)
     }
 
     /// Starts an [`Epoch::get`].
@@ -59,7 +64,7 @@ impl<'scope, T: Contents> Scope<'scope, '_, T> {
         T: Holds<E>,
     {
         // SAFETY: the borrow lasts until the scope has waited.
-        unsafe { self.epoch.start_get(result, rank, offset) }.map(drop)
+        unsafe { self.epoch.start_get(result, rank, offset, self.report) }.map(drop)
     }
 
     /// Starts an [`Epoch::get_with`].
@@ -75,7 +80,7 @@ impl<'scope, T: Contents> Scope<'scope, '_, T> {
     {
         let sides = [None, Some(side(&raw mut *result.0, result.1)?)];
         // SAFETY: the borrow lasts until the scope has waited.
-        unsafe { self.epoch.start_with::<E>(Action::Get, sides, rank, offset, target) }.map(drop)
+        unsafe { self.epoch.start_with::<E>(Action::Get, sides, rank, offset, target, self.report) }.map(drop)
     }
 
     /// Starts an [`Epoch::get_accumulate`].
@@ -92,6 +97,6 @@ impl<'scope, T: Contents> Scope<'scope, '_, T> {
         T: Holds<E>,
     {
         // SAFETY: the result's borrow lasts until the scope has waited, and the origin is read before the call returns.
-        unsafe { self.epoch.start_fetch(origin, result, rank, offset, op) }.map(drop)
+        unsafe { self.epoch.start_fetch(origin, result, rank, offset, op, self.report) }.map(drop)
     }
 }

@@ -15,8 +15,11 @@ use std::arch::asm;
 use std::mem::MaybeUninit;
 
 /// Hides which function this is.
+///
+/// # Safety
+/// `F` is a function pointer.
 #[inline(always)]
-pub fn opaque<F: Copy>(function: F) -> F {
+pub(super) unsafe fn opaque<F: Copy>(function: F) -> F {
     const { assert!(size_of::<F>() == size_of::<*const ()>()) };
     // SAFETY: `F` is a function pointer, and the empty assembly hands it back unchanged.
     unsafe {

@@ -1,5 +1,7 @@
 //! Walking layouts as runs of equally spaced blocks, alone or in step with others.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::layout::{Layout, Leaf};
@@ -34,6 +36,29 @@ impl Run {
         let last = self.stride.checked_mul(isize::try_from(self.count - 1).ok()?)?;
         let low = u64::try_from(self.offset.checked_add(last.min(0))?).ok()?;
         Some((low, last.unsigned_abs().checked_add(self.len)?))
+    }
+
+    /// From its lowest offset to just past its highest; everything, if it has no [`Self::reach`].
+    #[inline(always)]
+    pub fn span(&self) -> Range<u64> {
+        let reach = if self.count == 1 { Some((self.offset as u64, self.len)) } else { self.reach() };
+        reach.map_or(0..u64::MAX, |(low, len)| low..low.saturating_add(len as u64))
+    }
+
+    /// Whether one of its blocks shares a byte with the `len` bytes at `start`.
+    #[inline]
+    pub fn overlaps(&self, start: u64, len: usize) -> bool {
+        let (span, end) = (self.span(), start.saturating_add(len as u64));
+        if end <= span.start || span.end <= start {
+            return false;
+        }
+        let step = self.stride.unsigned_abs() as u64;
+        if self.count == 1 || step <= self.len as u64 || self.reach().is_none() {
+            return true;
+        }
+        // Counting from the lowest, the first block that ends after `start`. The span says that there is one.
+        let first = start.saturating_sub(span.start).saturating_add(step - self.len as u64) / step;
+        span.start.saturating_add(first.saturating_mul(step)) < end
     }
 }
 

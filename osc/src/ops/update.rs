@@ -51,6 +51,12 @@ impl Action {
         }
     }
 
+    /// Whether it may change the target.
+    #[inline]
+    pub fn writes(&self) -> bool {
+        self.sends() != 0
+    }
+
     /// Whether it writes a result.
     #[inline]
     pub fn fetches(&self) -> bool {

@@ -34,11 +34,6 @@ impl<T> Ledger<T> {
     pub fn span(&self) -> usize {
         self.0.len()
     }
-
-    /// The unfinished transfers.
-    pub fn unfinished(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.iter_mut().flatten()
-    }
 }
 
 impl<A: Atom> Completion<A> {
@@ -53,6 +48,12 @@ impl<A: Atom> Completion<A> {
     /// The entry of an unfinished transfer.
     pub fn entry<'a, T>(&self, ledger: &'a mut Ledger<T>, number: u64) -> Option<&'a mut T> {
         self.place(ledger, number)?.as_mut()
+    }
+
+    /// The unfinished transfers with their numbers, oldest first.
+    pub fn unfinished<'a, T>(&self, ledger: &'a Ledger<T>) -> impl DoubleEndedIterator<Item = (u64, &'a T)> {
+        let oldest = self.oldest(ledger);
+        ledger.0.iter().enumerate().filter_map(move |(index, entry)| Some((oldest + index as u64, entry.as_ref()?)))
     }
 
     /// Ends a transfer, after its results have been written.
@@ -78,7 +79,11 @@ impl<A: Atom> Completion<A> {
     }
 
     fn place<'a, T>(&self, ledger: &'a mut Ledger<T>, number: u64) -> Option<&'a mut Option<T>> {
-        let oldest = self.issued() + 1 - ledger.span() as u64;
-        ledger.0.get_mut(number.checked_sub(oldest)? as usize)
+        let index = number.checked_sub(self.oldest(ledger))?;
+        ledger.0.get_mut(index as usize)
+    }
+
+    fn oldest<T>(&self, ledger: &Ledger<T>) -> u64 {
+        self.issued() + 1 - ledger.span() as u64
     }
 }

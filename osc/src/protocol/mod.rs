@@ -28,3 +28,11 @@ pub use atom::{Atom, Padded};
 pub fn flush<A: Atom>() {
     A::fence(std::sync::atomic::Ordering::SeqCst);
 }
+
+/// Completes this thread's gets and fetches on mapped memory: what they read comes before all that it does next.
+///
+/// It costs nothing on x86-64. Elsewhere a later put, or a later get, could otherwise pass them. Loom models: `flush`.
+#[inline(always)]
+pub fn flush_local<A: Atom>() {
+    A::fence(std::sync::atomic::Ordering::AcqRel);
+}

@@ -13,6 +13,7 @@ use super::link::Link;
 use super::mailbox;
 use super::node::Neighbour;
 use super::port::Port;
+use crate::invariant::abort_on_panic;
 use crate::{Error, Result};
 
 /// How long an agent stands back before it looks whether the user thread is still polling.
@@ -72,7 +73,7 @@ fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
     let builder = thread::Builder::new().name(name.into());
     let agent = move || {
         ask_for_short_slices();
-        body();
+        abort_on_panic("running the progress agent", body);
     };
     // SAFETY: the sets are plain data, and the mask is this thread's own. The new thread inherits the full one.
     let spawned = unsafe {

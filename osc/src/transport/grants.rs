@@ -56,10 +56,12 @@ impl Grants {
             .cloned()
     }
 
-    /// Whether `len` bytes at `offset` lie in one region that has been granted.
+    /// The start of the granted region in which `len` bytes at `offset` lie, if there is one.
     #[inline]
-    pub fn covers(&self, offset: u64, len: usize) -> bool {
-        self.0.lock().by_start.range(..=offset).next_back().is_some_and(|entry| entry.1.covers(offset, len))
+    pub fn region_of(&self, offset: u64, len: usize) -> Option<u64> {
+        let state = self.0.lock();
+        let (&start, grant) = state.by_start.range(..=offset).next_back()?;
+        grant.covers(offset, len).then_some(start)
     }
 
     /// Keeps the answer to a look-up, unless a revocation that may concern it has overtaken it.

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::time::Duration;
 
-use crate::Result;
 use crate::ops::copy;
+use crate::{Error, Result};
 
 /// The longest endpoint address, in bytes.
 pub const MAX_ADDRESS: usize = 120;
@@ -99,6 +99,48 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Why a message did not arrive.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{error}")]
+pub struct Failure {
+    /// In the provider's own words.
+    pub error: Error,
+    /// Where the fault seems to lie.
+    pub suspect: Suspect,
+}
+
+/// Where a [`Failure`] seems to lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suspect {
+    /// The connection was refused or has broken, as it would if the peer had died.
+    Connection,
+    /// It would have happened whatever had become of the peer.
+    ThisEnd,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, suspect: Suspect::ThisEnd }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        failure.error
+    }
+}
+
+/// A message that the link had accepted, and then could not deliver.
+#[derive(Debug)]
+pub struct Undelivered {
+    /// Whom it was for.
+    pub to: Endpoint,
+    /// The message.
+    pub message: Vec<u8>,
+    /// What went wrong.
+    pub failure: Failure,
+}
+
 /// Told how a [`Transfer`] ended.
 pub type Done = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -133,7 +175,17 @@ pub unsafe trait Link: Send + Sync {
     ///
     /// A message to an endpoint that has gone may be lost without an error. Such an endpoint never uses up
     /// the room for messages to others.
-    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool>;
+    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool, Failure>;
+
+    /// The messages whose sending has failed since the last call. The poll that finds one says that it had work.
+    fn take_undelivered(&self) -> Vec<Undelivered> {
+        Vec::new()
+    }
+
+    /// Why nothing can arrive at this endpoint, if that is so.
+    fn fault(&self) -> Option<Error> {
+        None
+    }
 
     /// Lets other endpoints reach `len` (not 0) bytes at `base`.
     ///
@@ -142,6 +194,8 @@ pub unsafe trait Link: Send + Sync {
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration>;
 
     /// Starts a transfer; a later [`Link::poll`] calls `done`. Hands `done` back if there is no room now.
+    ///
+    /// After an error nothing has moved. One cause is a local buffer that the provider cannot register.
     ///
     /// # Safety
     /// The local buffer stays valid until `done` is called or [`Link::abort`] returns, except that a write of up to

@@ -5,6 +5,8 @@ mod batch;
 pub mod channel;
 #[cfg(feature = "fabric")]
 pub mod fabric;
+pub mod faults;
+pub mod footprint;
 pub mod grants;
 pub mod link;
 pub mod mailbox;

@@ -27,7 +27,7 @@ pub struct Network {
     addresses: Mutex<Vec<Weak<[u8]>>>,
     spares: Mutex<Vec<(Registration, Arc<Block>)>>,
     /// The endpoint.
-    pub link: Arc<dyn Link>,
+    pub(crate) link: Arc<dyn Link>,
 }
 
 impl Network {
@@ -61,7 +61,7 @@ impl Network {
     }
 
     /// Keeps a freed window's memory for [`Self::take_spare`].
-    pub fn keep_spare(&self, registration: Registration, block: Arc<Block>) {
+    pub(crate) fn keep_spare(&self, registration: Registration, block: Arc<Block>) {
         let mut spares = self.spares.lock();
         if block.len() <= SPARE_SIZE {
             spares.insert(0, (registration, block));
@@ -70,7 +70,7 @@ impl Network {
     }
 
     /// Zeroed, registered memory of just this size, if some was kept.
-    pub fn take_spare(&self, len: usize, align: usize) -> Option<(Registration, Arc<Block>)> {
+    pub(crate) fn take_spare(&self, len: usize, align: usize) -> Option<(Registration, Arc<Block>)> {
         let mut spares = self.spares.lock();
         let fits = |block: &Block| block.len() == len && block.as_ptr().addr().is_multiple_of(align);
         let index = spares.iter().position(|spare| fits(&spare.1))?;
@@ -116,7 +116,7 @@ mod tests {
     use std::sync::OnceLock;
     use std::time::Duration;
 
-    use super::super::link::{Done, Endpoint, Transfer};
+    use super::super::link::{Done, Endpoint, Failure, Message, Transfer};
     use super::*;
 
     /// Carries nothing, and notes what its network says while it is being aborted.
@@ -143,7 +143,7 @@ mod tests {
         fn max_transfer(&self) -> usize {
             4096
         }
-        fn send(&self, _: Endpoint, _: crate::transport::link::Message<'_>) -> Result<bool> {
+        fn send(&self, _: Endpoint, _: Message<'_>) -> Result<bool, Failure> {
             unreachable!()
         }
         unsafe fn register(&self, _: *mut u8, _: usize) -> Result<Registration> {

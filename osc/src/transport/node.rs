@@ -75,7 +75,7 @@ impl Neighbour {
     }
 
     /// The process whose [`Self::handle`] and [`Self::root_offset`] these are.
-    pub fn open(handle: Handle, root_offset: u64) -> Result<Arc<Self>> {
+    pub(crate) fn open(handle: Handle, root_offset: u64) -> Result<Arc<Self>> {
         let me = Self::me()?;
         if handle == me.handle() {
             return Ok(me.clone());

@@ -3,7 +3,8 @@
 //! Whoever holds `service` polls the mailbox and the network, and runs the handlers: a waiting user thread, the host
 //! MPI's progress loop, or an agent. Taking a window off the port takes the same lock, and so waits for its handlers.
 //! Sending never blocks, so two handlers cannot deadlock: what finds no room goes to a backlog, which flow control
-//! bounds. Locks are taken in the order service, window, channel, backlog or link.
+//! bounds. A message that can never be sent goes back to its window, and a handler that panics stops the process.
+//! Locks are taken in the order service, window, channel, backlog or link.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -14,14 +15,15 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::agent;
-use super::link::{Endpoint, Link, Message};
+use super::link::{Endpoint, Failure, Link, Message, Suspect};
 use super::mailbox::{self, Inboxes};
 use super::network::Network;
 use super::node::Neighbour;
-use super::wire::Header;
-use crate::Result;
+use super::wire::{Header, Loss, Purpose};
 use crate::inject::{self, Step};
+use crate::invariant::{abort_on_panic, impossible};
 use crate::settings::Settings;
+use crate::{Error, Result};
 
 /// How soon a backlog is tried again.
 const RETRY: Duration = Duration::from_micros(100);
@@ -30,6 +32,9 @@ const RETRY: Duration = Duration::from_micros(100);
 pub trait Handler: Send + Sync {
     /// Handles a message that bears the window's token. Says whether [`Handler::tick`] now has work.
     fn receive(&self, header: Header, body: &[u8]) -> bool;
+
+    /// Hears that a message of the window's, which the port had accepted, could not be sent along `route`.
+    fn undelivered(&self, header: Header, route: &Route, failure: Failure);
 
     /// Does what no message will prompt, and says how soon to call again.
     fn tick(&self) -> Option<Duration>;
@@ -57,14 +62,26 @@ impl Route {
         }
     }
 
+    /// Whether both lead to the same process.
+    pub fn leads_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Mailbox(this), Self::Mailbox(other)) => Arc::ptr_eq(this, other),
+            (Self::Network(_, this), Self::Network(_, other)) => this == other,
+            _ => false,
+        }
+    }
+
     #[inline]
-    fn try_send(&self, message: Message<'_>) -> Result<bool> {
+    fn try_send(&self, message: Message<'_>) -> Result<bool, Failure> {
         match self {
-            Self::Mailbox(neighbour) => mailbox::send(neighbour, message),
+            Self::Mailbox(neighbour) => Ok(mailbox::send(neighbour, message)?),
             Self::Network(link, endpoint) => link.send(*endpoint, message),
         }
     }
 }
+
+/// By token.
+type Handlers = HashMap<u64, Arc<dyn Handler>>;
 
 struct Delayed {
     route: Route,
@@ -72,9 +89,29 @@ struct Delayed {
     since: Instant,
 }
 
+impl Delayed {
+    /// Sends it if there is room now, and fails once there can be no point in trying again.
+    fn retry(&self, now: Instant) -> Result<bool, Failure> {
+        if self.route.try_send(Message::new(&self.message))? {
+            return Ok(true);
+        }
+        let waited = now - self.since;
+        let timeout = Settings::get()?.peer_timeout;
+        let hopeless = match &self.route {
+            Route::Mailbox(neighbour) => waited >= Duration::from_millis(100) && !neighbour.is_alive(),
+            Route::Network(..) => waited >= timeout.saturating_mul(2),
+        };
+        if !hopeless {
+            return Ok(false);
+        }
+        let error = Error::fabric(format_args!("a message found no room for {:.1} s", waited.as_secs_f64()));
+        Err(Failure { error, suspect: Suspect::Connection })
+    }
+}
+
 #[derive(Default)]
 struct Service {
-    handlers: HashMap<u64, Arc<dyn Handler>>,
+    handlers: Handlers,
     /// The tokens of the handlers that want ticks.
     ticking: Vec<u64>,
     inboxes: Option<Inboxes>,
@@ -154,7 +191,7 @@ impl Port {
     }
 
     /// The network, opened if need be.
-    pub fn network(self: &Arc<Self>) -> Result<Arc<Network>> {
+    pub(crate) fn network(self: &Arc<Self>) -> Result<Arc<Network>> {
         inject::reach(Step::Network)?;
         self.network_from(super::open_link)
     }
@@ -203,11 +240,19 @@ impl Port {
 
     /// Sends a message now or later.
     #[inline]
-    pub fn send(&self, route: &Route, message: Message<'_>) -> Result<()> {
+    pub(crate) fn send(&self, route: &Route, message: Message<'_>) -> Result<(), Failure> {
         if !route.try_send(message)? {
             self.delay(route, message);
         }
         Ok(())
+    }
+
+    /// Sends a bare header for a caller that may hold any lock. A failure reaches the window later, from the backlog.
+    pub(crate) fn send_or_give_back(&self, route: &Route, header: Header) {
+        let message = Message::new(bytemuck::bytes_of(&header));
+        if route.try_send(message) != Ok(true) {
+            self.delay(route, message);
+        }
     }
 
     #[cold]
@@ -252,7 +297,11 @@ impl Port {
         round
     }
 
-    fn round(&self, Service { handlers, ticking, inboxes, link, .. }: &mut Service) -> Round {
+    fn round(&self, service: &mut Service) -> Round {
+        abort_on_panic("serving messages", || self.run_handlers(service))
+    }
+
+    fn run_handlers(&self, Service { handlers, ticking, inboxes, link, .. }: &mut Service) -> Round {
         let mut receive = |message: &[u8]| {
             if let Some((header, body)) = Header::split(message)
                 && handlers.get(&header.token).is_some_and(|handler| handler.receive(header, body))
@@ -262,7 +311,12 @@ impl Port {
             }
         };
         let mut worked = inboxes.as_mut().is_some_and(|inboxes| inboxes.poll(&mut receive));
-        worked |= link.as_ref().is_some_and(|link| link.poll(&mut receive));
+        if let Some(link) = link.as_ref().filter(|link| link.poll(&mut receive)) {
+            worked = true;
+            for lost in link.take_undelivered() {
+                give_back(handlers, &lost.message, &Route::Network(link.clone(), lost.to), lost.failure);
+            }
+        }
         let mut again = None;
         ticking.retain(|token| {
             let next = handlers.get(token).and_then(|handler| handler.tick());
@@ -270,25 +324,46 @@ impl Port {
             next.is_some()
         });
         if self.has_backlog.load(Relaxed) {
-            worked |= self.retry();
+            worked |= self.retry(handlers);
             again = Some(RETRY);
         }
         Round { worked, again }
     }
 
-    fn retry(&self) -> bool {
+    fn retry(&self, handlers: &Handlers) -> bool {
         let mut backlog = self.backlog.lock();
         let (before, now) = (backlog.len(), Instant::now());
-        let timeout = Settings::get().map_or(Duration::ZERO, |settings| settings.peer_timeout);
-        backlog.retain(|Delayed { route, message, since }| {
-            route.try_send(Message::new(message)) == Ok(false)
-                && match route {
-                    Route::Mailbox(neighbour) => now - *since < Duration::from_millis(100) || neighbour.is_alive(),
-                    // By then the window has given the peer up.
-                    Route::Network(..) => now - *since < timeout.saturating_mul(2),
-                }
+        let mut failed = Vec::new();
+        backlog.retain_mut(|delayed| match delayed.retry(now) {
+            Ok(sent) => !sent,
+            Err(failure) => {
+                failed.push((std::mem::take(&mut delayed.message), delayed.route.clone(), failure));
+                false
+            }
         });
         self.has_backlog.store(!backlog.is_empty(), Relaxed);
-        backlog.len() < before
+        let shrunk = backlog.len() < before;
+        // A handler may send.
+        drop(backlog);
+        for (message, route, failure) in failed {
+            give_back(handlers, &message, &route, failure);
+        }
+        shrunk
+    }
+}
+
+/// Tells a message's window, if that is still here, and its addressee, that the message could not be sent.
+#[cold]
+fn give_back(handlers: &Handlers, message: &[u8], route: &Route, failure: Failure) {
+    let Some((header, _)) = Header::split(message) else { impossible("a message of ours has no header") };
+    // The window may be freed before the peer asks what has become of the message, and its silence would mean death.
+    if !matches!(header.purpose, Purpose::Ping | Purpose::Status) {
+        let cause = format!("a peer: {}", failure.error.fabric_reason());
+        let (status, body) = header.status(0, Some(Loss::Transport(header.source)), &cause);
+        // If this fails too, the peer is gone or cannot be told.
+        let _ = route.try_send(Message::new(&[bytemuck::bytes_of(&status), body].concat()));
+    }
+    if let Some(handler) = handlers.get(&header.token) {
+        handler.undelivered(header, route, failure);
     }
 }

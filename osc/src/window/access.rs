@@ -20,6 +20,7 @@ use crate::ops::layout::Layout;
 use crate::ops::reduce::{Kind, MAX_ELEMENT, Reduction};
 use crate::ops::update::{self, Action};
 use crate::protocol::stripes::LINE;
+use crate::transport::faults::Waiter;
 use crate::transport::pins;
 use crate::{Error, Rank, Result};
 
@@ -29,11 +30,35 @@ pub struct Pending {
     pub(super) rank: Rank,
     /// In the channel to that rank, or 0.
     pub(super) number: u64,
+    /// The name under which a fault is kept for it.
+    pub(super) waiter: Option<Waiter>,
+}
+
+/// Who hears of it if the target refuses an operation's fetch.
+#[derive(Clone, Copy, Debug)]
+pub enum Report {
+    /// The calls that complete it: a flush, or the end of the epoch.
+    AtFlush,
+    /// Only [`Core::wait_for`], on its [`Pending`].
+    ToWaiter,
+    /// Only [`Core::wait_for_scope`], with this name.
+    ToScope(Waiter),
+}
+
+impl Report {
+    #[inline(always)]
+    pub(super) fn waiter(self, action: &Action) -> Option<Waiter> {
+        match self {
+            Self::AtFlush => None,
+            Self::ToWaiter => action.fetches().then(Waiter::unique),
+            Self::ToScope(scope) => Some(scope),
+        }
+    }
 }
 
 impl Pending {
     /// An operation that has finished with its buffers.
-    pub const DONE: Self = Self { rank: 0, number: 0 };
+    pub const DONE: Self = Self { rank: 0, number: 0, waiter: None };
 
     /// Whether it finished with them before its call returned.
     #[inline(always)]
@@ -97,7 +122,14 @@ impl Core {
 
     /// Copies `len` bytes to the target.
     #[inline(always)]
-    pub unsafe fn put(&self, rank: Rank, displacement: u64, origin: *const u8, len: usize) -> Result<Pending> {
+    pub unsafe fn put(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        origin: *const u8,
+        len: usize,
+        report: Report,
+    ) -> Result<Pending> {
         // SAFETY: the caller vouches for the origin, and `on_mapped` for the target.
         unsafe {
             if self.on_mapped(rank, displacement, len, |_, target, _| {
@@ -106,13 +138,20 @@ impl Core {
             }) {
                 return Ok(Pending::DONE);
             }
-            self.route_block(rank, displacement, &Action::Put, origin, null_mut(), len)
+            self.route_block(rank, displacement, &Action::Put, origin, null_mut(), len, report)
         }
     }
 
     /// Copies `len` bytes from the target.
     #[inline(always)]
-    pub unsafe fn get(&self, rank: Rank, displacement: u64, result: *mut u8, len: usize) -> Result<Pending> {
+    pub unsafe fn get(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        result: *mut u8,
+        len: usize,
+        report: Report,
+    ) -> Result<Pending> {
         // SAFETY: the caller vouches for the result, and `on_mapped` for the target.
         unsafe {
             if self.on_mapped(rank, displacement, len, |_, target, _| {
@@ -121,13 +160,14 @@ impl Core {
             }) {
                 return Ok(Pending::DONE);
             }
-            self.route_block(rank, displacement, &Action::Get, null(), result, len)
+            self.route_block(rank, displacement, &Action::Get, null(), result, len, report)
         }
     }
 
     /// Combines `count` packed elements into the target, and fetches the old ones unless `result` is null.
     /// Their size must not overflow, and `origin` and `result` must not overlap.
     #[inline(always)]
+    #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
     pub unsafe fn accumulate(
         &self,
         rank: Rank,
@@ -136,6 +176,7 @@ impl Core {
         origin: *const u8,
         result: *mut u8,
         count: usize,
+        report: Report,
     ) -> Result<Pending> {
         let len = count * reduction.size();
         let in_one_line = |offset: u64| count == 1 || offset % LINE + len as u64 <= LINE;
@@ -161,7 +202,7 @@ impl Core {
                 return Ok(Pending::DONE);
             }
             let action = if result.is_null() { Action::Accumulate(reduction) } else { Action::Fetch(reduction) };
-            self.route_block(rank, displacement, &action, origin, result, len)
+            self.route_block(rank, displacement, &action, origin, result, len, report)
         }
     }
 
@@ -174,6 +215,7 @@ impl Core {
         kind: Kind,
         [new, compare]: [*const u8; 2],
         result: *mut u8,
+        report: Report,
     ) -> Result<Pending> {
         let len = kind.comparable_size()?;
         // SAFETY: the caller vouches for the local buffers, and `on_mapped` for the target. `both` holds two elements,
@@ -198,7 +240,7 @@ impl Core {
             let mut both = [0u8; 2 * MAX_ELEMENT];
             copy::bytes(both.as_mut_ptr(), new, len);
             copy::bytes(both.as_mut_ptr().add(len), compare, len);
-            self.route_block(rank, displacement, &Action::CompareSwap, both.as_ptr(), result, len)
+            self.route_block(rank, displacement, &Action::CompareSwap, both.as_ptr(), result, len, report)
         }
     }
 
@@ -229,6 +271,7 @@ impl Core {
         origin: Side<'_>,
         result: Side<'_>,
         scale: usize,
+        report: Report,
     ) -> Result<Pending> {
         let origin = if action.sends() != 0 { origin } else { (null_mut(), target) };
         let result = if action.fetches() { result } else { (null_mut(), target) };
@@ -237,6 +280,6 @@ impl Core {
             return Err(Error::LengthMismatch { local: bytes(local), target: bytes(target) });
         }
         // SAFETY: the caller's promise, and the sides are of one size.
-        unsafe { self.route_layouts(rank, displacement, target, &action, origin, result, scale) }
+        unsafe { self.route_layouts(rank, displacement, target, &action, origin, result, scale, report) }
     }
 }

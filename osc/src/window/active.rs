@@ -14,6 +14,7 @@ use super::wait::Wait;
 use super::{Assert, Core};
 use crate::protocol::epoch::{Access, Mode};
 use crate::protocol::flags::Flags;
+use crate::transport::faults::Asker;
 use crate::transport::wire::{Purpose, flag};
 use crate::{Error, Rank, Result};
 
@@ -67,7 +68,7 @@ impl Core {
             return self.meet(Call::Fence, &Ok(()), before).map(|()| self.epoch.set(after));
         }
         // The barrier also completes those to its first partner, but does not say what that has refused.
-        let completed = self.confirm_all(issued, self.rounds.listeners().next());
+        let completed = self.confirm_all(issued, Asker::EndOfEpoch, self.rounds.listeners().next());
         let met = self.meet(Call::Fence, &completed, before);
         let confirmed = self.complete_all();
         met.map(|()| self.epoch.set(after)).and(completed).and(confirmed)
@@ -186,7 +187,7 @@ impl Core {
     /// The peers of a group that has been checked.
     #[inline]
     fn peers_of(&self, group: &[Rank]) -> impl Iterator<Item = &Peer> {
-        group.iter().filter_map(|&rank| self.peer(rank).ok())
+        group.iter().map(|&rank| self.known_peer(rank))
     }
 
     /// The bitmap and the bit at which a peer's signal to this rank arrives.

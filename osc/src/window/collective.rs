@@ -11,7 +11,7 @@ use super::wait::Wait;
 use crate::protocol::barrier::{Barrier, Tally, Vote, dissemination};
 use crate::protocol::bell::Bell;
 use crate::protocol::epoch::Mode;
-use crate::transport::wire::{Header, Purpose, Record};
+use crate::transport::wire::{Header, Loss, Purpose, Record};
 use crate::{Error, Rank, Result};
 
 /// Which collective call a barrier belongs to. Ranks that are in different ones find out.
@@ -106,7 +106,7 @@ impl Core {
             let stamp = vote.stamp(generation);
             if round != 0 || !self.arrive_with_data(to, stamp)? {
                 let header = Header { sequence: round as u16, ..self.header.with(Purpose::Barrier, stamp) };
-                self.signal(to, header, &[]).map_err(|_| self.lose(to))?;
+                self.signal(to, header, &[])?;
             }
             let mut tally = Tally::new(round..round + 1, generation, vote);
             self.wait(Wait::on(call.name(), rounds.bell), || rounds.count(&mut tally), || vec![from])?;
@@ -133,8 +133,9 @@ impl Core {
     #[inline]
     pub(super) fn meet(&self, call: Call, completed: &Result<()>, before: Mode) -> Result<()> {
         // A rank that has given up on another may have operations in the air, so it cannot vouch for them.
-        let outcome = match (self.lost(), completed) {
-            (Some(rank), _) | (_, &Err(Error::PeerLost { rank })) => Err(self.lose(rank)),
+        let outcome = match (self.loss(), completed) {
+            (Some(loss), _) => Err(self.error_of(loss)),
+            (None, &Err(Error::PeerLost { rank })) => Err(self.lose(Loss::Rank(rank))),
             _ => self.barrier(call, 0).map(drop),
         };
         outcome.inspect_err(|error| {
@@ -150,7 +151,7 @@ impl Core {
         struct Unfinished<'a>(&'a Core);
         impl Drop for Unfinished<'_> {
             fn drop(&mut self) {
-                self.0.lose(self.0.rank);
+                self.0.leave();
                 self.0.epoch.set(Mode::Broken);
             }
         }
@@ -160,7 +161,7 @@ impl Core {
         self.meet(call, &completed, before)?;
         let unfinished = Unfinished(self);
         let value = body(&Collective(self));
-        self.lost().map_or_else(|| self.barrier(Call::End, 0), |rank| Err(Error::PeerLost { rank }))?;
+        self.loss().map_or_else(|| self.barrier(Call::End, 0), |loss| Err(self.error_of(loss)))?;
         std::mem::forget(unfinished);
         self.epoch.set(Mode::Closed);
         completed.map(|()| value)
@@ -180,11 +181,11 @@ impl Collective<'_> {
     /// The highest of every rank's `value`, which is below 2^48.
     pub fn max(&self, value: u64) -> Result<u64> {
         let Self(core) = self;
-        if let Some(rank) = core.lost() {
-            return Err(Error::PeerLost { rank });
+        if let Some(loss) = core.loss() {
+            return Err(core.error_of(loss));
         }
         // Ranks that are out of step cannot tell when the exclusion ends.
-        core.barrier(Call::Step, value & Vote::MAX).inspect_err(|_| drop(core.lose(core.rank)))
+        core.barrier(Call::Step, value & Vote::MAX).inspect_err(|_| core.leave())
     }
 
     /// `root`'s bytes, on every rank. It takes a barrier for every six, so it suits a few.

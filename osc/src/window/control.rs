@@ -17,7 +17,7 @@ use crate::protocol::stripes::Stripes;
 #[repr(C)]
 pub(super) struct Head {
     pub(super) lock: Padded<Lock<AtomicU64>>,
-    /// 0, or one more than the rank whose loss has made the owner give up. That may be the owner.
+    /// 0, or the [`crate::transport::wire::Loss`] that has made the owner give up.
     pub(super) lost: Padded<AtomicU64>,
     pub(super) table: Padded<regions::Header<AtomicU64>>,
     pub(super) stripes: Stripes<AtomicU64>,

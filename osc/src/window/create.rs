@@ -306,6 +306,7 @@ impl Core {
             waiting: Waiting::new(survey, group.idle_hook()),
             rounds: Rounds::new(&survey.leaders, rank),
             groups: Default::default(),
+            locks: Default::default(),
             remote: Default::default(),
             inbound: Default::default(),
             regions: Default::default(),
@@ -318,6 +319,8 @@ impl Core {
                 flags: 0,
             },
             freed: false.into(),
+            // This rank's own part of a contiguous window is in the first rank's heap.
+            views_lent: survey.contiguous.is_some().into(),
             stillborn: false.into(),
             exposure: Some(own.exposure),
             control_block: Some(own.control),

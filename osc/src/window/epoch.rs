@@ -60,8 +60,8 @@ impl Core {
 
     #[cold]
     pub(super) fn refuse(&self, call: &'static str, reason: std::fmt::Arguments<'_>) -> Error {
-        match self.lost().filter(|_| self.epoch.get() == Mode::Broken) {
-            Some(rank) => Error::PeerLost { rank },
+        match self.loss().filter(|_| self.epoch.get() == Mode::Broken) {
+            Some(loss) => self.error_of(loss),
             None => Error::epoch(call, reason),
         }
     }

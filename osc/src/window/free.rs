@@ -17,6 +17,7 @@ use shm_segment::Block;
 
 use super::collective::Call;
 use super::control::{Control, Part};
+use super::directory::Mapped;
 use super::memory::{Exposure, Owner};
 use super::{Core, Flavour, Window};
 use crate::protocol::epoch::Mode;
@@ -84,10 +85,29 @@ impl Core {
 
     /// Names a lock or epoch that will now never be closed, and lets those who wait for it know.
     pub(super) fn report_open_lock(&self, when: &str) {
-        if let Some(epoch) = self.open_epoch(self.epoch.get()).filter(|_| self.lost().is_none()) {
+        if let Some(epoch) = self.open_epoch(self.epoch.get()).filter(|_| self.loss().is_none()) {
             self.say(format_args!("has reached {when}, but {epoch}"));
-            self.lose(self.rank);
+            self.leave();
             self.epoch.set(Mode::Broken);
+        }
+    }
+
+    /// Tells this process's registration caches that the neighbours' pages may change.
+    ///
+    /// The program may have sent from or received into them, here or through its MPI. Their owner frees them in its
+    /// own address space, which no cache in this one would see.
+    fn withdraw_views(&self) {
+        if self.views_lent.load(Relaxed) {
+            let node = &self.directory.node;
+            for local in node {
+                let Mapped { pointer, len, .. } = local.mapped;
+                // A part lies in its own rank's heap, or in a contiguous window in the first rank's.
+                let heaps = [local, &node[0]];
+                let owner = heaps.iter().find(|owner| owner.process.segment().offset_of(pointer.addr()).is_some());
+                if let Some(owner) = owner.filter(|owner| owner.rank != self.rank) {
+                    owner.process.segment().forget_pages(pointer.addr(), len as usize);
+                }
+            }
         }
     }
 
@@ -106,7 +126,7 @@ impl Drop for Window {
     fn drop(&mut self) {
         if !self.is_freed() {
             self.report_open_lock("the drop of the window");
-            self.lose(self.rank);
+            self.leave();
             // Only a forgotten request can still have a buffer with the network, and that buffer has been leaked.
             self.channels().for_each(|(_, channel)| _ = channel.cancel());
         }
@@ -116,6 +136,7 @@ impl Drop for Window {
 
 impl Drop for Core {
     fn drop(&mut self) {
+        self.withdraw_views();
         let (regions, mut memory, mut blocks) = std::mem::take(self.regions.get_mut()).dismantle();
         let (own, mut registrations) = (self.exposure.take(), Vec::new());
         if *self.freed.get_mut() {

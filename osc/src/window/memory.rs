@@ -1,12 +1,13 @@
 //! Memory that this rank has exposed, as a window or as a region, with all that lets others reach it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use shm_segment::{Block, FileMapping, Heap};
 
 use super::remap::Claim;
 use crate::inject::{self, Step};
+use crate::invariant::say;
 use crate::protocol::regions::Region;
 use crate::settings::{NodePath, Settings};
 use crate::transport::link::Registration;
@@ -88,12 +89,29 @@ impl Exposure {
         }
         if let Some(network) = reach.network {
             inject::reach(Step::Registration)?;
-            if exposure.registration.is_none() {
-                // SAFETY: the registration is dropped before the memory's owner.
-                exposure.registration = Some(unsafe { network.link.register(exposure.base(), len) }?);
+            // A device would write to a file's pages behind the kernel's back, so they cannot be pinned for long.
+            if exposure.registration.is_none() && !matches!(exposure.owner, Some(Owner::File(..))) {
+                exposure.register(network)?;
             }
         }
         Ok(exposure)
+    }
+
+    /// Memory that the provider refuses is served by messages: it may be read-only, or more than `ulimit -l` allows.
+    fn register(&mut self, network: &Network) -> Result<()> {
+        static WARNING: Once = Once::new();
+        // SAFETY: the owner keeps the memory valid, and the registration is dropped before it.
+        match unsafe { network.link.register(self.base(), self.region.len as usize) } {
+            Ok(registration) => self.registration = Some(registration),
+            Err(error) if network.link.fault().is_some() => return Err(error),
+            Err(error) => WARNING.call_once(|| {
+                say(format_args!(
+                    "warning: {error}. Other nodes reach that memory by messages, which is slower. \
+                     Is it read-only or a file's, or is `ulimit -l` too low?"
+                ));
+            }),
+        }
+        Ok(())
     }
 
     pub(super) fn base(&self) -> *mut u8 {
@@ -102,8 +120,11 @@ impl Exposure {
 
     /// How the network reaches the memory, if its first byte has the offset `start`.
     pub(super) fn key(&self, start: u64, version: u64) -> Key {
-        let key = |found: &Registration| Key { start, len: self.region.len, key: found.key, base: found.base, version };
-        self.registration.as_ref().map(key).unwrap_or_default()
+        let by_messages = Key { start, len: self.region.len, version, ..Key::default() };
+        match &self.registration {
+            Some(found) => Key { key: found.key, base: found.base, registered: 1, ..by_messages },
+            None => by_messages,
+        }
     }
 
     /// Cuts the network off, and gives what must be kept while a neighbour could still write.

@@ -12,6 +12,7 @@ mod dynamic;
 mod epoch;
 mod free;
 mod gather;
+mod liveness;
 mod memory;
 mod notify;
 mod passive;
@@ -32,12 +33,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::{Mutex, RwLock};
 use shm_segment::Block;
 
-pub use self::access::{Pending, Side};
+pub use self::access::{Pending, Report, Side};
 pub use self::collective::{Call, Collective};
 pub use self::create::{Memory, Spec};
 pub use self::free::reap;
 pub use self::memory::natural_alignment;
-pub use self::peers::Peers;
+pub use self::peers::{Peers, TrustedAtom};
 pub use self::query::{Flavour, Path};
 use crate::Rank;
 use crate::protocol::epoch::Epoch;
@@ -83,12 +84,15 @@ pub struct Core {
     waiting: wait::Waiting,
     rounds: collective::Rounds,
     groups: active::Groups,
+    locks: passive::Locks,
     remote: remote::Remote,
     inbound: Mutex<serve::Inbound>,
     regions: RwLock<dynamic::Regions>,
     /// The start of every message from here.
     header: Header,
     freed: AtomicBool,
+    /// Whether the program has been given the address of memory in a neighbour's heap.
+    views_lent: AtomicBool,
     /// Creation has failed, and all ranks know.
     stillborn: AtomicBool,
     /// Taken by the drop, which may have to keep them for a while.

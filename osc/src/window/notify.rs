@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 
 use super::Core;
-use super::access::Pending;
+use super::access::{Pending, Report};
 use super::route::Operation;
 use super::wait::Wait;
 use crate::ops::copy;
@@ -41,7 +41,7 @@ impl Core {
             return Ok(Pending::DONE);
         }
         let peer = self.peer(rank)?;
-        let operation = Operation { peer, action: &action, notified: true, borrowed: 0 };
+        let operation = Operation { notified: true, ..Operation::new(peer, &action, Report::ToWaiter) };
         // SAFETY: the caller's promise.
         let pending = unsafe { self.run_block(operation, displacement, local, local, len) }?;
         if let Some(local) = peer.local.as_ref().filter(|_| peer.channel.get().is_none_or(|channel| channel.is_idle()))
@@ -50,7 +50,13 @@ impl Core {
             return Ok(pending);
         }
 
-        self.follow(peer, Record::Notify(counter as u32))?;
+        // The range has been checked, unless it is empty.
+        let record = Record::Notify { counter: counter as u32, offset: displacement.wrapping_mul(peer.unit), len };
+        if let Err(error) = self.follow(peer, record) {
+            // The buffer must not stay in the channel's hands. The first error is the one to report.
+            let _ = self.wait_for(pending);
+            return Err(error);
+        }
         self.channel(peer)?.send_quietly();
         Ok(pending)
     }

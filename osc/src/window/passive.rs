@@ -1,11 +1,14 @@
 //! Passive-target synchronisation: locks, flushes and sync.
 //!
 //! On the node an origin takes the target's lock itself, and holds it when `lock` returns. Off the node the request
-//! rides with the first data, as MPI allows. `lock_all` takes every lock in rank order, since fair locks that are
-//! taken in any order can deadlock.
+//! rides with the first data, as MPI allows, but a thread has it before it asks for another. `lock_all` takes every
+//! lock in rank order, since fair locks that are taken in any order can deadlock.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
+use std::thread::{self, ThreadId};
+
+use parking_lot::Mutex;
 
 use super::peer::Peer;
 use super::wait::Wait;
@@ -14,6 +17,7 @@ use crate::protocol::epoch::{Access, Mode};
 use crate::protocol::lock::{Lock, LockKind, Ticket};
 use crate::protocol::{self};
 use crate::transport::channel::Channel;
+use crate::transport::faults::Asker;
 use crate::transport::wire::flag;
 use crate::{Error, Rank, Result};
 
@@ -22,6 +26,22 @@ const MAKE_WAY: usize = 4;
 
 /// Even on a crowded node a lock's holder is usually running, so a waiter spins this often before it yields.
 const LOCK_SPINS: usize = 32;
+
+/// The window's locks at other ranks.
+#[derive(Default)]
+pub(super) struct Locks {
+    /// For each thread, its last lock if that was left to travel with its data.
+    requested: Mutex<Vec<Requested>>,
+    /// How many ranks the present `lock_all` has locked.
+    locked_ranks: AtomicI32,
+}
+
+struct Requested {
+    thread: ThreadId,
+    rank: Rank,
+    /// Of the request that carries it.
+    number: u64,
+}
 
 impl Core {
     /// Opens an access epoch on one target.
@@ -62,29 +82,44 @@ impl Core {
         (0..LOCK_SPINS).take_while(|_| !lock.is_granted(ticket)).for_each(|_| std::hint::spin_loop());
         // A ticket lock does not know its holders. The target watches those of other nodes.
         let awaited = || self.directory.node.iter().map(|local| local.rank).collect();
-        let own_loss = || self.lost().filter(|_| rank == self.rank);
+        let own_loss = || self.loss().filter(|_| rank == self.rank);
         self.wait(
             Wait::on("a lock", &lock.bell).at(rank),
             || lock.is_granted(ticket) || own_loss().is_some(),
             awaited,
         )?;
-        own_loss().filter(|_| !lock.is_granted(ticket)).map_or(Ok(()), |rank| Err(Error::PeerLost { rank }))
+        own_loss().filter(|_| !lock.is_granted(ticket)).map_or(Ok(()), |loss| Err(self.error_of(loss)))
     }
 
     #[inline(never)]
     fn request_lock(&self, peer: &Peer, kind: LockKind) -> Result<()> {
         let flags = if kind == LockKind::Shared { flag::SHARED } else { flag::EXCLUSIVE };
-        peer.lock_request.store(self.with_room(peer, |channel| channel.mark(flags))?, Relaxed);
-        self.remote.lazy_lock.store(peer.rank, Relaxed);
+        let number = self.with_room(peer, |channel| channel.mark(flags))?;
+        peer.lock_request.store(number, Relaxed);
+        self.locks.requested.lock().push(Requested { thread: thread::current().id(), rank: peer.rank, number });
         Ok(())
     }
 
-    /// Waits for the last lock that was only requested, so that locks are taken in the program's order.
+    /// Waits for this thread's last lock if that was only requested, so that it takes locks in its program's order.
+    /// Other threads' requests are not its concern.
     #[inline(never)]
     fn settle_lock(&self) -> Result<()> {
-        let peer = self.peer(self.remote.lazy_lock.load(Relaxed))?;
-        let number = peer.lock_request.load(Relaxed);
-        peer.channel.get().filter(|_| number != 0).map_or(Ok(()), |channel| self.reach(peer, channel, number))
+        let mut requested = self.locks.requested.lock();
+        let Some(place) = requested.iter().position(|lock| lock.thread == thread::current().id()) else {
+            return Ok(());
+        };
+        let Requested { rank, number, .. } = requested.swap_remove(place);
+        drop(requested);
+        let peer = self.known_peer(rank);
+        self.reach(peer, self.channel(peer)?, number)
+    }
+
+    /// Forgets the request for a lock that has been released.
+    fn forget_request(&self, peer: &Peer) {
+        if peer.local.is_none() {
+            peer.lock_request.store(0, Relaxed);
+            self.locks.requested.lock().retain(|lock| lock.rank != peer.rank);
+        }
     }
 
     /// Completes the epoch's operations and ends it. It ends even if they cannot be completed.
@@ -110,9 +145,10 @@ impl Core {
 
     #[inline(never)]
     fn unlock_with_channel(&self, peer: &Peer, kind: Option<LockKind>) -> Result<()> {
-        let outcome = self.request_unlock(peer, kind).and_then(|()| self.flush_channel(peer, issued));
+        let outcome =
+            self.request_unlock(peer, kind).and_then(|()| self.flush_channel(peer, issued, Asker::EndOfEpoch));
         release_local(peer, kind);
-        peer.lock_request.store(0, Relaxed);
+        self.forget_request(peer);
         peer.access.set(Access::None);
         outcome
     }
@@ -123,8 +159,7 @@ impl Core {
 
     /// Ends the requests to a target on another node with `flags`, once the direct transfers have landed.
     pub(super) fn close_with(&self, peer: &Peer, flags: u8) -> Result<()> {
-        let channel = self.channel(peer)?;
-        self.reach(peer, channel, channel.keep_in_order())?;
+        self.channel_in_order(peer)?;
         self.with_room(peer, |channel| channel.close(flags)).map(drop)
     }
 
@@ -135,7 +170,7 @@ impl Core {
         let mut held = 0;
         let taken =
             (0..checked).try_for_each(|rank| self.acquire(self.peer(rank)?, LockKind::Shared).map(|()| held += 1));
-        self.remote.locked_ranks.store(held, Relaxed);
+        self.locks.locked_ranks.store(held, Relaxed);
         if let Err(error) = taken.and_then(|()| self.settle_lock()) {
             let _ = self.release_all();
             self.epoch.set(before);
@@ -155,13 +190,13 @@ impl Core {
     }
 
     fn release_all(&self) -> Result<()> {
-        let held = (0..self.remote.locked_ranks.load(Relaxed)).filter_map(|rank| self.peer(rank).ok());
+        let held = (0..self.locks.locked_ranks.load(Relaxed)).map(|rank| self.known_peer(rank));
         let requested =
             held.clone().map(|peer| self.request_unlock(peer, Some(LockKind::Shared))).fold(Ok(()), Result::and);
         let completed = self.complete_all();
         for peer in held {
             release_local(peer, Some(LockKind::Shared));
-            peer.lock_request.store(0, Relaxed);
+            self.forget_request(peer);
         }
         requested.and(completed)
     }
@@ -178,6 +213,7 @@ impl Core {
     #[inline(always)]
     pub fn flush_local(&self, rank: Rank) -> Result<()> {
         let peer = self.passive_peer("flush_local", rank)?;
+        protocol::flush_local::<AtomicU64>();
         self.flush_peer(peer, Channel::borrowed)
     }
 
@@ -185,20 +221,23 @@ impl Core {
     #[inline]
     pub fn flush_all(&self) -> Result<()> {
         self.check_passive("flush_all")?;
-        self.complete_all()
+        protocol::flush::<AtomicU64>();
+        if self.has_channels() { self.flush_channels() } else { Ok(()) }
+    }
+
+    /// It waits for this thread's lock, but not for one that another thread has only asked for.
+    #[inline(never)]
+    fn flush_channels(&self) -> Result<()> {
+        let flushed = self.confirm_all(Channel::last_operation, Asker::Flush, None);
+        flushed.and(self.settle_lock())
     }
 
     /// [`Self::flush_local`] for every target.
     #[inline]
     pub fn flush_local_all(&self) -> Result<()> {
         self.check_passive("flush_local_all")?;
-        self.release_buffers()
-    }
-
-    /// Waits until no operation is using a local buffer, in any epoch. So it is, even if this fails.
-    #[inline]
-    pub fn release_buffers(&self) -> Result<()> {
-        if self.has_channels() { self.confirm_all(Channel::borrowed, None) } else { Ok(()) }
+        protocol::flush_local::<AtomicU64>();
+        if self.has_channels() { self.confirm_all(Channel::borrowed, Asker::Flush, None) } else { Ok(()) }
     }
 
     /// Orders this thread's own loads and stores of the window with other ranks' operations.
@@ -214,15 +253,13 @@ impl Core {
     /// mpi4py's mutex does.
     #[inline(never)]
     fn send_gathered(&self) {
-        for (_, channel) in self.channels().filter(|(_, channel)| !channel.is_idle()) {
-            channel.send_up_to(u64::MAX);
-        }
+        self.send_all(None);
     }
 
     #[inline(always)]
     fn flush_peer(&self, peer: &Peer, last: fn(&Channel) -> u64) -> Result<()> {
         if peer.channel.get().is_some() {
-            return self.flush_channel(peer, last);
+            return self.flush_channel(peer, last, Asker::Flush);
         }
         if peer.rank == self.rank && self.has_channels() {
             self.send_gathered();
@@ -230,19 +267,20 @@ impl Core {
         Ok(())
     }
 
+    /// Completes all operations, at the end of an epoch.
     #[inline]
     pub(super) fn complete_all(&self) -> Result<()> {
         protocol::flush::<AtomicU64>();
-        if self.has_channels() { self.confirm_all(issued, None) } else { Ok(()) }
+        if self.has_channels() { self.confirm_all(issued, Asker::EndOfEpoch, None) } else { Ok(()) }
     }
 
     /// Sends what has gathered, and waits up to the number that `last` picks.
     #[inline(never)]
-    pub(super) fn flush_channel(&self, peer: &Peer, last: fn(&Channel) -> u64) -> Result<()> {
+    fn flush_channel(&self, peer: &Peer, last: fn(&Channel) -> u64, asker: Asker) -> Result<()> {
         let Some(channel) = peer.channel.get().filter(|channel| !channel.is_idle()) else { return Ok(()) };
         let number = last(channel);
         channel.send_up_to(u64::MAX);
-        self.confirm(peer, channel, number)
+        self.confirm(peer, channel, number, asker)
     }
 
     #[inline(always)]

@@ -8,7 +8,8 @@ use shm_segment::Segment;
 
 use super::control::Part;
 use super::directory::{Local, Mapped};
-use super::{Core, Flavour, active, wait};
+use super::{Core, Flavour, active, liveness};
+use crate::invariant::impossible;
 use crate::protocol::epoch::Target;
 use crate::protocol::pin;
 use crate::protocol::regions::Node;
@@ -33,7 +34,7 @@ pub(super) struct Peer {
     pub(super) signals: active::Signals,
     /// The number of the request that carries the present lock.
     pub(super) lock_request: AtomicU64,
-    pub(super) probe: wait::Probe,
+    pub(super) probe: liveness::Probe,
 }
 
 impl Core {
@@ -43,6 +44,12 @@ impl Core {
             Some(peer) => Ok(peer),
             None => self.find_peer(rank),
         }
+    }
+
+    /// The peer of a rank that has been checked.
+    #[inline(always)]
+    pub(super) fn known_peer(&self, rank: Rank) -> &Peer {
+        self.peer(rank).unwrap_or_else(|error| impossible(error))
     }
 
     #[cold]

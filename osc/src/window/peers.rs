@@ -14,26 +14,38 @@ use parking_lot::RwLock;
 use crate::Rank;
 use crate::protocol::Atom;
 
+/// An [`Atom`] that can be trusted with a pointer.
+///
+/// # Safety
+/// It behaves as [`AtomicU64`] does, and starts at 0.
+pub unsafe trait TrustedAtom: Atom {}
+
+// SAFETY: its `Atom` only forwards.
+unsafe impl TrustedAtom for AtomicU64 {}
+
 struct Entry<T> {
     rank: Rank,
     value: T,
 }
 
 /// See the module. Each word is 0 or the address of an `Entry`.
-pub struct Peers<T, A: Atom = AtomicU64> {
+pub struct Peers<T, A: TrustedAtom = AtomicU64> {
     /// Indexed by the rank's low bits. Its length is a power of two.
     array: Box<[A]>,
     /// Where there is one, it owns the entries. Words are boxed so that they stay put when it grows.
     map: Option<RwLock<HashMap<Rank, Box<A>>>>,
     /// Threads share the values, and drop each other's.
     values: PhantomData<std::sync::Arc<T>>,
+    /// Values go in through a shared reference, so a cache must not pass for one of shorter-lived values.
+    invariant: PhantomData<fn(T) -> T>,
 }
 
-impl<T, A: Atom> Peers<T, A> {
+impl<T, A: TrustedAtom> Peers<T, A> {
     /// A cache for ranks `0..size`.
     pub fn new(size: usize, threshold: usize) -> Self {
-        let array = (0..size.min(threshold).next_power_of_two()).map(|_| A::default()).collect();
-        Self { array, map: (size > threshold).then(RwLock::default), values: PhantomData }
+        let len = size.min(threshold).checked_next_power_of_two().expect("ranks are numbered in 32 bits");
+        let array = (0..len).map(|_| A::default()).collect();
+        Self { array, map: (size > threshold).then(RwLock::default), values: PhantomData, invariant: PhantomData }
     }
 
     /// The peer, if it is in the array. Any number may be asked for.
@@ -92,7 +104,7 @@ impl<T, A: Atom> Peers<T, A> {
     }
 }
 
-impl<T, A: Atom> Drop for Peers<T, A> {
+impl<T, A: TrustedAtom> Drop for Peers<T, A> {
     fn drop(&mut self) {
         self.any_home(|word| {
             let entry = ptr::with_exposed_provenance_mut::<Entry<T>>(word.load(Relaxed) as usize);

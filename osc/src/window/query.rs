@@ -1,6 +1,7 @@
 //! What a window can say about itself.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::CheckedBitPattern;
 
@@ -103,7 +104,11 @@ impl Core {
             return Err(self.refuse("shared_query", format_args!("the window has been freed")));
         }
         let local = self.directory.local(rank).filter(|local| local.mapped.len == len as u64);
-        Ok((local.ok_or(Error::NotShared { rank })?.mapped.pointer, len, unit))
+        let local = local.ok_or(Error::NotShared { rank })?;
+        if rank != self.rank && !self.views_lent.load(Relaxed) {
+            self.views_lent.store(true, Relaxed);
+        }
+        Ok((local.mapped.pointer, len, unit))
     }
 
     /// How this rank reaches `rank`. In a dynamic window: how it reaches regions from the shared allocator.

@@ -2,26 +2,30 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::access::Pending;
+use super::access::{Pending, Report};
 use super::peer::Peer;
 use super::route::Operation;
 use super::wait::Wait;
 use super::{Core, Flavour};
+use crate::invariant::impossible;
 use crate::ops::copy::Strided;
 use crate::ops::update::{Action, Piece};
+use crate::protocol;
 use crate::settings::NodePath;
-use crate::transport::channel::{Channel, Hint, Refusal};
+use crate::transport::channel::{Buffers, Channel, Direct, Hint, Merge, Refusal, Started};
+use crate::transport::faults::{Asker, Waiter};
+use crate::transport::footprint::Touch;
 use crate::transport::grants::Grant;
-use crate::transport::link::{COPIED_WRITE, Direction, Message};
+use crate::transport::link::{Failure, Message};
 use crate::transport::port::Route;
-use crate::transport::wire::{Header, Key, Record};
+use crate::transport::wire::{Fault, Header, Key, Record};
 use crate::{Error, Rank, Result};
 
 /// Puts and gets up to this size are gathered into messages. Longer ones are direct transfers.
@@ -35,14 +39,7 @@ pub(super) struct Remote {
     /// The ranks that have a channel.
     ranks: Mutex<Vec<Rank>>,
     any: AtomicBool,
-    /// The target of the last lock that was left to travel with its data.
-    pub(super) lazy_lock: AtomicI32,
-    /// How many ranks the present `lock_all` has locked.
-    pub(super) locked_ranks: AtomicI32,
 }
-
-/// For a record that has no such side.
-const NOWHERE: Strided = Strided { at: std::ptr::null_mut(), stride: 0 };
 
 impl Core {
     #[inline]
@@ -57,7 +54,7 @@ impl Core {
             (None, Some(network)) => {
                 Route::Network(network.link.clone(), network.link.resolve(self.directory.address(peer.rank))?)
             }
-            (None, None) => unreachable!("a window with ranks on other nodes has a network"),
+            (None, None) => impossible("a window with ranks on other nodes has no network"),
         };
         Ok(peer.channel.get_or_init(|| {
             self.remote.ranks.lock().push(peer.rank);
@@ -66,17 +63,28 @@ impl Core {
         }))
     }
 
-    /// Sends a message that is outside the order of requests.
+    /// Sends a message that is outside the order of requests. Not for handlers: if it fails, it waits to learn why.
     pub(super) fn signal(&self, rank: Rank, header: Header, body: &[u8]) -> Result<()> {
+        let peer = self.peer(rank)?;
+        let channel = self.channel(peer)?;
+        self.try_signal(peer, header, body).map_err(|failure| {
+            channel.fail(failure.error);
+            self.give_up_on(peer, channel)
+        })
+    }
+
+    /// As [`Self::signal`], but a failure is left to the caller.
+    pub(super) fn try_signal(&self, peer: &Peer, header: Header, body: &[u8]) -> Result<(), Failure> {
         let message = SmallVec::<[u8; 32]>::from_iter(bytemuck::bytes_of(&header).iter().chain(body).copied());
-        self.port.send(&self.channel(self.peer(rank)?)?.route, Message::new(&message))
+        self.port.send(&self.channel(peer)?.route, Message::new(&message))
     }
 
     /// Every peer that has a channel.
     #[inline]
     pub(super) fn channels(&self) -> impl Iterator<Item = (&Peer, &Arc<Channel>)> + Clone {
         let ranks = self.has_channels().then(|| SmallVec::<[Rank; 8]>::from_slice(&self.remote.ranks.lock()));
-        let peers = ranks.unwrap_or_default().into_iter().filter_map(|rank| self.peer(rank).ok());
+        let peers = ranks.unwrap_or_default().into_iter().map(|rank| self.known_peer(rank));
+        // Another thread may have listed a rank, and be about to give it its channel.
         peers.filter_map(|peer| Some((peer, peer.channel.get()?)))
     }
 
@@ -85,17 +93,20 @@ impl Core {
         self.remote.any.load(Relaxed)
     }
 
-    /// Repeats a call of the channel until it has room.
+    /// Repeats a call of the channel until it is not refused.
     #[inline]
-    pub(super) fn with_room(&self, peer: &Peer, call: impl Fn(&Arc<Channel>) -> Result<u64, Refusal>) -> Result<u64> {
+    pub(super) fn with_room<T>(&self, peer: &Peer, call: impl Fn(&Arc<Channel>) -> Result<T, Refusal>) -> Result<T> {
         let channel = self.channel(peer)?;
+        let mut outcome = call(channel);
         loop {
-            match call(channel) {
-                Ok(number) => return Ok(number),
-                Err(Refusal::Full(number)) => self.reach(peer, channel, number)?,
-                Err(Refusal::Broken) => return Err(self.give_up_on(channel, peer.rank)),
+            match outcome {
+                Ok(value) => return Ok(value),
+                Err(Refusal::Broken) => return Err(self.give_up_on(peer, channel)),
+                Err(Refusal::Until(number)) => {
+                    self.reach(peer, channel, number)?;
+                    outcome = call(channel);
+                }
                 Err(Refusal::Busy) => {
-                    let mut outcome = Err(Refusal::Busy);
                     let settled = || {
                         if matches!(outcome, Err(Refusal::Busy)) {
                             outcome = call(channel);
@@ -103,10 +114,7 @@ impl Core {
                         !matches!(outcome, Err(Refusal::Busy))
                     };
                     let waited = self.wait(Wait::polling("room in the network"), settled, || vec![peer.rank]);
-                    waited.inspect_err(|_| drop(self.give_up_on(channel, peer.rank)))?;
-                    if let Ok(number) = outcome {
-                        return Ok(number);
-                    }
+                    waited.inspect_err(|_| self.take_buffers_back(channel))?;
                 }
             }
         }
@@ -122,22 +130,25 @@ impl Core {
         peer: &Peer,
         displacement: u64,
         action: Action,
-        origin: *const u8,
-        result: *mut u8,
+        (origin, result): (*const u8, *mut u8),
         len: usize,
+        report: Report,
     ) -> Option<Pending> {
         let (channel, offset) = (peer.channel.get()?, displacement.checked_mul(peer.unit)?);
-        let by_message = match &peer.local {
-            None if self.flavour == Flavour::Dynamic => channel.grants.covers(offset, len),
-            Some(local) if local.path == NodePath::Copy || peer.mapped.len != 0 => false,
-            _ => offset < peer.len && len as u64 <= peer.len - offset,
+        let region_start = match &peer.local {
+            None if self.flavour == Flavour::Dynamic => channel.grants.region_of(offset, len)?,
+            Some(local) if local.path == NodePath::Copy || peer.mapped.len != 0 => return None,
+            _ if offset < peer.len && len as u64 <= peer.len - offset => 0,
+            _ => return None,
         };
-        if !(by_message && (1..=COMBINE).contains(&len) && self.epoch.admit(&peer.access)) {
+        if !((1..=COMBINE).contains(&len) && self.epoch.admit(&peer.access)) {
             return None;
         }
-        // SAFETY: the caller's promise, and any channel's capacity is above this length.
-        let number = unsafe { channel.join(action, &Piece::block(offset, len, origin, result)) }?;
-        Some(Pending { rank: peer.rank, number: if action.fetches() { number } else { 0 } })
+        let merge = if offset == region_start { Merge::Forbidden } else { Merge::Allowed };
+        let waiter = report.waiter(&action);
+        // SAFETY: the caller vouches for the buffers, and any channel's capacity is above this length.
+        let number = unsafe { channel.join(action, &Piece::block(offset, len, origin, result), waiter, merge) }?;
+        Some(Pending { rank: peer.rank, number: if action.fetches() { number } else { 0 }, waiter })
     }
 
     /// Sends a piece in messages.
@@ -156,11 +167,11 @@ impl Core {
         };
         let grant = grant.filter(|grant| grant.covers(run.offset as u64, run.len)).map(|grant| Arc::downgrade(&grant));
         let hint = grant.as_ref().map_or(Hint::None, Hint::Plain);
+        let merge = if self.flavour == Flavour::Dynamic { Merge::Forbidden } else { Merge::Allowed };
         let mut push = |part: Piece, hint| {
-            let record = Record::Access(action, part.target);
+            let (record, buffers) = (Record::Access(action, part.target), Buffers::of(&part, operation.waiter));
             // SAFETY: the caller's promise, and the part is within the capacity.
-            let number =
-                self.with_room(peer, |channel| unsafe { channel.push(record, part.origin, part.result, hint) })?;
+            let number = self.with_room(peer, |channel| unsafe { channel.push(record, buffers, hint, merge) })?;
             operation.borrowed = operation.borrowed.max(if action.fetches() { number } else { 0 });
             Ok(())
         };
@@ -184,48 +195,67 @@ impl Core {
         })
     }
 
-    /// Moves a piece with the network's own reads or writes, if that is best. Says whether it did.
+    /// Sends a piece to another node: with the network's own reads or writes where that is best, else in messages.
     ///
     /// # Safety
     /// Its local blocks are valid until the operation's number is complete.
-    pub(super) unsafe fn transfer(&self, operation: &mut Operation<'_>, piece: &Piece) -> Result<bool> {
+    pub(super) unsafe fn over_network(&self, operation: &mut Operation<'_>, piece: &Piece) -> Result<()> {
         let (peer, run) = (operation.peer, piece.target);
-        let (direction, local) = match operation.action {
-            Action::Put if run.len > COMBINE => (Direction::Write, piece.origin),
-            Action::Get if run.len > COMBINE => (Direction::Read, piece.result),
-            _ => return Ok(false),
-        };
-        // A message can carry a lock or a notification, and so save a round trip.
         let channel = self.channel(peer)?;
-        if run.len <= channel.capacity() && (run.count > 1 || operation.notified || !self.holds_lock(peer)) {
-            return Ok(false);
+        let is_long_copy = matches!(operation.action, Action::Put | Action::Get) && run.len > COMBINE;
+        // A message can carry many blocks, a lock or a notification, and so save a round trip.
+        let suits_a_message =
+            run.len <= channel.capacity() && (run.count > 1 || operation.notified || !self.holds_lock(peer));
+        if !is_long_copy || suits_a_message {
+            // SAFETY: the caller vouches for the local blocks.
+            return unsafe { self.send(operation, piece) };
         }
-        let Route::Network(link, _) = &channel.route else { return Ok(false) };
+        let Route::Network(link, _) = &channel.route else { impossible("a rank on another node has a mailbox") };
         self.reach(peer, channel, peer.lock_request.load(Relaxed))?;
-        for (index, skip) in
-            (0..run.count).flat_map(|index| (0..run.len).step_by(link.max_transfer()).map(move |skip| (index, skip)))
-        {
-            let (offset, len) = (run.start(index) as u64 + skip as u64, link.max_transfer().min(run.len - skip));
-            let grant = self.grant(peer, offset)?.filter(|grant| grant.covers(offset, len));
-            let grant = grant.ok_or_else(|| self.not_exposed(peer, offset.into(), len))?;
-            let local = local.block(index).wrapping_add(skip);
-            // SAFETY: the caller's promise, and the grant covers the range.
-            let number = self
-                .with_room(peer, |channel| unsafe { channel.transfer(grant.clone(), direction, offset, local, len) })?;
-            if direction == Direction::Read || len > COPIED_WRITE {
-                operation.borrowed = number;
+        for index in 0..run.count {
+            for skip in (0..run.len).step_by(link.max_transfer()) {
+                let part = piece.blocks(index, 1).bytes(skip, link.max_transfer().min(run.len - skip));
+                // SAFETY: each part is as valid as the whole.
+                unsafe { self.transfer(operation, &part) }?;
             }
         }
-        Ok(true)
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`Self::over_network`]. The part is one block of a put or get, and no longer than the link allows.
+    unsafe fn transfer(&self, operation: &mut Operation<'_>, part: &Piece) -> Result<()> {
+        let (peer, offset, len) = (operation.peer, part.target.offset as u64, part.target.len);
+        let grant = self.grant(peer, offset)?.filter(|grant| grant.covers(offset, len));
+        let grant = grant.ok_or_else(|| self.not_exposed(peer, offset.into(), len))?;
+        let writes = operation.action.writes();
+        let local = if writes { part.origin.at } else { part.result.at };
+        let direct = Direct { touch: Touch { run: part.target, writes }, local, waiter: operation.waiter };
+        // SAFETY: the caller vouches for the local block, and the grant covers the range.
+        let started = self.with_room(peer, |channel| unsafe { channel.transfer(grant.clone(), direct) })?;
+        drop(grant);
+        match started {
+            Started::Directly(number) if direct.borrows() => operation.borrowed = operation.borrowed.max(number),
+            Started::Directly(_) => {}
+            // SAFETY: the caller vouches for the local block.
+            Started::Declined => unsafe { self.send(operation, part) }?,
+        }
+        Ok(())
+    }
+
+    /// The channel to `peer`, once what is added to it would run after all operations so far.
+    pub(super) fn channel_in_order<'a>(&self, peer: &'a Peer) -> Result<&'a Arc<Channel>> {
+        // Requests run in order, but direct transfers must have landed first.
+        let channel = self.channel(peer)?;
+        self.reach(peer, channel, channel.keep_in_order())?;
+        Ok(channel)
     }
 
     /// Adds a record that has no data, to run after all operations so far. Gives its number.
     pub(super) fn follow(&self, peer: &Peer, record: Record) -> Result<u64> {
-        // Requests run in order, but direct transfers must have landed first.
-        let channel = self.channel(peer)?;
-        self.reach(peer, channel, channel.keep_in_order())?;
+        self.channel_in_order(peer)?;
         // SAFETY: the record has no buffers.
-        self.with_room(peer, |channel| unsafe { channel.push(record, NOWHERE, NOWHERE, Hint::None) })
+        self.with_room(peer, |channel| unsafe { channel.push(record, Buffers::NONE, Hint::None, Merge::Forbidden) })
     }
 
     /// Whether no lock is still on its way to the target.
@@ -242,10 +272,10 @@ impl Core {
                 return Ok(Some(grant));
             }
             let mut key = Key::zeroed();
-            let into = Strided::packed((&raw mut key).cast(), size_of::<Key>());
+            let into = Buffers { result: Strided::packed((&raw mut key).cast(), size_of::<Key>()), ..Buffers::NONE };
             // SAFETY: `reach` returns only once the reply has come or the channel has been cancelled.
             let number = self.with_room(peer, |channel| unsafe {
-                channel.push(Record::Lookup(offset), NOWHERE, into, Hint::None)
+                channel.push(Record::Lookup(offset), into, Hint::None, Merge::Forbidden)
             })?;
             self.reach(peer, channel, number)?;
             if offset.wrapping_sub(key.start) >= key.len || key.start.checked_add(key.len).is_none() {
@@ -258,56 +288,90 @@ impl Core {
     /// Waits until `number` is complete. If it fails, no buffer is in the channel's hands any more.
     #[inline]
     pub(super) fn reach(&self, peer: &Peer, channel: &Arc<Channel>, number: u64) -> Result<()> {
-        let mut outcome = Ok(());
         if channel.done.completed() < number {
             channel.send_up_to(number);
             let neighbour = peer.local.as_ref().map(|local| &*local.process);
             let what = if self.holds_lock(peer) { "operations to complete" } else { "a lock" };
             let wait = Wait { kick: neighbour, ..Wait::on(what, &channel.done.bell) };
-            outcome =
-                self.wait(wait, || channel.done.completed() >= number || channel.is_cancelled(), || vec![peer.rank]);
+            let ended = || channel.done.completed() >= number || channel.is_cancelled();
+            self.wait(wait, ended, || vec![peer.rank]).inspect_err(|_| self.take_buffers_back(channel))?;
         }
-        if outcome.is_ok() && !channel.is_cancelled() {
-            return Ok(());
-        }
-        let lost = self.give_up_on(channel, peer.rank);
-        outcome.and(Err(lost))
+        if channel.is_cancelled() { Err(self.give_up_on(peer, channel)) } else { Ok(()) }
     }
 
-    /// As [`Self::reach`], and reports what the target has refused.
+    /// As [`Self::reach`], and reports what the target has refused of the operations that concern `asker`.
     #[inline]
-    pub(super) fn confirm(&self, peer: &Peer, channel: &Arc<Channel>, number: u64) -> Result<()> {
+    pub(super) fn confirm(&self, peer: &Peer, channel: &Arc<Channel>, number: u64, asker: Asker) -> Result<()> {
         self.reach(peer, channel, number)?;
-        channel.take_fault().map_or(Ok(()), |fault| match fault.lost.checked_sub(1) {
-            Some(rank) => Err(Error::PeerLost { rank: rank as Rank }),
-            None => Err(self.not_exposed(peer, fault.offset.into(), fault.len as usize)),
-        })
+        self.report_fault(peer, channel, asker)
     }
 
-    /// Cancels a channel, and takes its buffers back from the network.
+    #[inline]
+    fn report_fault(&self, peer: &Peer, channel: &Channel, asker: Asker) -> Result<()> {
+        match channel.take_fault(asker) {
+            None => Ok(()),
+            Some(Fault::Lost(rank)) => Err(Error::PeerLost { rank }),
+            Some(Fault::NotExposed { offset, len }) => Err(self.not_exposed(peer, offset.into(), len)),
+        }
+    }
+
+    /// Gives up on a channel that is broken, and says why it is.
     #[cold]
-    fn give_up_on(&self, channel: &Channel, rank: Rank) -> Error {
+    fn give_up_on(&self, peer: &Peer, channel: &Channel) -> Error {
+        // Taking the buffers back may close the endpoint, and then nobody could be asked.
+        let error = self.explain(peer, channel);
+        self.take_buffers_back(channel);
+        error
+    }
+
+    /// Cancels a channel, and returns once the network has none of its buffers.
+    #[cold]
+    fn take_buffers_back(&self, channel: &Channel) {
         let deadline = Instant::now() + GRACE;
-        while let Some(network) = self.network.as_ref().filter(|network| channel.cancel() && !network.is_aborted()) {
+        while channel.cancel()
+            && let Some(network) = self.network.as_ref().filter(|network| !network.is_aborted())
+        {
             self.port.poll();
             std::thread::yield_now();
             if Instant::now() > deadline {
                 network.abort();
             }
         }
-        channel.cancel();
-        self.lose(self.blame(rank))
     }
 
     /// Waits until an operation has finished with its local buffers. So it has, even if this fails.
     #[inline(always)]
     pub fn wait_for(&self, pending: Pending) -> Result<()> {
+        protocol::flush_local::<AtomicU64>();
+        self.wait_for_origin(pending)
+    }
+
+    /// As [`Self::wait_for`], for an operation that fetches nothing and so needs no fence.
+    #[inline(always)]
+    pub fn wait_for_origin(&self, pending: Pending) -> Result<()> {
         if pending.is_done() { Ok(()) } else { self.wait_for_number(pending) }
     }
 
-    fn wait_for_number(&self, Pending { rank, number }: Pending) -> Result<()> {
+    fn wait_for_number(&self, Pending { rank, number, waiter }: Pending) -> Result<()> {
         let peer = self.peer(rank)?;
-        self.confirm(peer, self.channel(peer)?, number)
+        let channel = self.channel(peer)?;
+        self.reach(peer, channel, number)?;
+        waiter.map_or(Ok(()), |waiter| self.report_fault(peer, channel, Asker::Waiter(waiter)))
+    }
+
+    /// As [`Self::wait_for`], for all operations that were started with [`Report::ToScope`] of `scope`.
+    ///
+    /// It waits for no other operation, since another thread's may be held up by a lock.
+    pub fn wait_for_scope(&self, scope: Waiter) -> Result<()> {
+        protocol::flush_local::<AtomicU64>();
+        let busy = self.send_all(None);
+        let mut outcome = Ok(());
+        // Each is waited for even after an error, since each may hold buffers.
+        for (peer, channel, _) in busy {
+            let reached = channel.last_awaited_by(scope).map_or(Ok(()), |number| self.reach(peer, channel, number));
+            outcome = outcome.and(reached).and(self.report_fault(peer, channel, Asker::Waiter(scope)));
+        }
+        outcome
     }
 
     /// Sets going the operations that have been gathered for `rank`, for a request that must finish on its own.
@@ -320,6 +384,10 @@ impl Core {
 
     /// Whether [`Self::wait_for`] would return at once.
     pub fn test(&self, pending: Pending) -> bool {
+        protocol::flush_local::<AtomicU64>();
+        if pending.is_done() {
+            return true;
+        }
         let Some((peer, channel)) = self.peer(pending.rank).ok().and_then(|peer| Some((peer, peer.channel.get()?)))
         else {
             return true;
@@ -335,17 +403,25 @@ impl Core {
     }
 
     /// Completes the operations to every target but `except`, up to the number that `last` picks in each channel.
-    pub(super) fn confirm_all(&self, last: impl Fn(&Channel) -> u64, except: Option<Rank>) -> Result<()> {
-        let busy = SmallVec::<[_; 8]>::from_iter(
-            self.channels().filter(|(peer, channel)| !channel.is_idle() && Some(peer.rank) != except).map(
-                |(peer, channel)| {
-                    let number = last(channel);
-                    channel.send_up_to(u64::MAX);
-                    (peer, channel, number)
-                },
-            ),
-        );
+    pub(super) fn confirm_all(&self, last: fn(&Channel) -> u64, asker: Asker, except: Option<Rank>) -> Result<()> {
+        let mut outcome = Ok(());
         // Each is waited for even after an error, since each may hold buffers.
-        busy.into_iter().map(|(peer, channel, number)| self.confirm(peer, channel, number)).fold(Ok(()), Result::and)
+        for (peer, channel, sent) in self.send_all(except) {
+            outcome = outcome.and(self.confirm(peer, channel, last(channel).min(sent), asker));
+        }
+        outcome
+    }
+
+    /// Sends what has gathered for every target but `except`. Gives the channels that are not idle, each with the last
+    /// number that it had issued.
+    pub(super) fn send_all(&self, except: Option<Rank>) -> SmallVec<[(&Peer, &Arc<Channel>, u64); 8]> {
+        let mut busy = SmallVec::new();
+        for (peer, channel) in self.channels() {
+            if !channel.is_idle() && Some(peer.rank) != except {
+                busy.push((peer, channel, channel.done.issued()));
+                channel.send_up_to(u64::MAX);
+            }
+        }
+        busy
     }
 }

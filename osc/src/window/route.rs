@@ -1,13 +1,14 @@
 //! The general path of an operation: check all of it, then cut it into pieces and send each the best way.
 //!
-//! The way to an element depends only on where the element is, so accumulates to it never overtake each other.
+//! One origin's operations on the same bytes take effect in the order of issue. Mapped memory is reached at once, and
+//! messages run in order. A cross-process copy or a direct transfer is used only where it can overtake nothing.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
 use shm_segment::Place;
 
-use super::access::{Pending, Side};
+use super::access::{Pending, Report, Side};
 use super::directory::Local;
 use super::peer::Peer;
 use super::{Core, Flavour};
@@ -18,6 +19,8 @@ use crate::ops::update::{self, Action, Locks, Piece};
 use crate::protocol::pin::Pinned;
 use crate::protocol::regions::Region;
 use crate::settings::NodePath;
+use crate::transport::faults::Waiter;
+use crate::transport::footprint::Touch;
 use crate::{Error, Rank, Result};
 
 /// From this size, cross-process copy beats the mailbox.
@@ -47,12 +50,21 @@ pub(super) struct Operation<'a> {
     pub(super) notified: bool,
     /// The last number of the channel that uses the local buffers.
     pub(super) borrowed: u64,
+    pub(super) waiter: Option<Waiter>,
+}
+
+impl<'a> Operation<'a> {
+    #[inline]
+    pub(super) fn new(peer: &'a Peer, action: &'a Action, report: Report) -> Self {
+        Self { peer, action, notified: false, borrowed: 0, waiter: report.waiter(action) }
+    }
 }
 
 impl Core {
     /// # Safety
     /// As for the calls of [`super::access`].
     #[inline(never)]
+    #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
     pub(super) unsafe fn route_block(
         &self,
         rank: Rank,
@@ -61,14 +73,15 @@ impl Core {
         origin: *const u8,
         result: *mut u8,
         len: usize,
+        report: Report,
     ) -> Result<Pending> {
         let peer = self.peer(rank)?;
         // SAFETY: the caller's promise, and `try_mapped` vouches for the target.
         unsafe {
             // Puts are the ones that come in floods, so they get a copy of the code to themselves.
             let joined = match *action {
-                Action::Put => self.join(peer, displacement, Action::Put, origin, result, len),
-                action => self.join(peer, displacement, action, origin, result, len),
+                Action::Put => self.join(peer, displacement, Action::Put, (origin, result), len, report),
+                action => self.join(peer, displacement, action, (origin, result), len, report),
             };
             if let Some(pending) = joined {
                 return Ok(pending);
@@ -81,7 +94,7 @@ impl Core {
             {
                 return outcome.map(|()| Pending::DONE);
             }
-            self.run_block(Operation { peer, action, notified: false, borrowed: 0 }, displacement, origin, result, len)
+            self.run_block(Operation::new(peer, action, report), displacement, origin, result, len)
         }
     }
 
@@ -119,6 +132,7 @@ impl Core {
         origin: Side<'_>,
         result: Side<'_>,
         scale: usize,
+        report: Report,
     ) -> Result<Pending> {
         let peer = self.peer(rank)?;
         self.check_epoch(peer)?;
@@ -153,7 +167,7 @@ impl Core {
         }
         self.epoch.admit(&peer.access);
 
-        let mut operation = Operation { peer, action, notified: false, borrowed: 0 };
+        let mut operation = Operation::new(peer, action, report);
         // SAFETY: the caller's promise, and the target's blocks have been checked.
         let outcome = pieces.try_for_each(|piece| unsafe { self.deliver(&mut operation, piece) });
         self.conclude(operation, outcome)
@@ -162,7 +176,7 @@ impl Core {
     /// An operation that fails half way must first get its buffers back.
     #[inline]
     fn conclude(&self, operation: Operation<'_>, outcome: Result<()>) -> Result<Pending> {
-        let pending = Pending { rank: operation.peer.rank, number: operation.borrowed };
+        let pending = Pending { rank: operation.peer.rank, number: operation.borrowed, waiter: operation.waiter };
         outcome.inspect_err(|_| drop(self.wait_for(pending))).map(|()| pending)
     }
 
@@ -257,6 +271,10 @@ impl Core {
                     // Only its owner can reach both halves of this element.
                     drop(stretch);
                     self.ask_owner(operation, &piece.bytes(0, grain))?;
+                    // The next operation may reach one half through a mapping, where it would not wait its turn.
+                    if let (Some(_), Some(channel)) = (&peer.local, peer.channel.get()) {
+                        self.reach(peer, channel, channel.done.issued())?;
+                    }
                 }
                 match cut.max(grain) {
                     done if done == run.len => return Ok(()),
@@ -283,13 +301,12 @@ impl Core {
                     return self.apply(local, operation.action, piece, pointer.add(first as usize));
                 }
                 Way::Private(local, address)
-                    if local.rank != self.rank && copy_across(local, operation.action, piece, address + first) =>
+                    if local.rank != self.rank && copy_across(local, operation, piece, address + first) =>
                 {
                     return Ok(());
                 }
                 Way::Private(..) => drop(stretch),
-                Way::Network if self.transfer(operation, piece)? => return Ok(()),
-                Way::Network => {}
+                Way::Network => return self.over_network(operation, piece),
             }
             self.ask_owner(operation, piece)
         }
@@ -325,8 +342,9 @@ impl Core {
 /// # Safety
 /// The local blocks are valid, and the first target block is exposed at `address` of the neighbour.
 #[inline]
-unsafe fn copy_across(local: &Local, action: &Action, piece: &Piece, address: u64) -> bool {
-    let (run, pid) = (piece.target, local.process.handle().pid);
+unsafe fn copy_across(local: &Local, operation: &Operation<'_>, piece: &Piece, address: u64) -> bool {
+    let (action, run, pid) = (operation.action, piece.target, local.process.handle().pid);
+    let touch = Touch { run, writes: action.writes() };
     let ahead = match action {
         Action::Put => (address as usize).wrapping_sub(piece.origin.at.addr()),
         _ => piece.result.at.addr().wrapping_sub(address as usize),
@@ -336,6 +354,7 @@ unsafe fn copy_across(local: &Local, action: &Action, piece: &Piece, address: u6
     let wanted = local.path == NodePath::Copy || local.path == NodePath::Auto && fast;
     wanted
         && matches!(action, Action::Put | Action::Get)
+        && !operation.peer.channel.get().is_some_and(|channel| channel.would_overtake(touch))
         && local.process.allows_copy()
         // A dead neighbour's pid may be another process's by now.
         && local.process.is_alive()

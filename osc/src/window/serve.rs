@@ -5,23 +5,26 @@
 //! bounds is dropped or refused, and changes nothing.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use hashbrown::{HashMap, HashSet};
+use parking_lot::RwLockReadGuard;
 
 use super::control::Part;
+use super::dynamic::Regions;
 use super::peer::Peer;
 use super::wait::CHECK_EVERY;
 use super::{Core, Flavour};
+use crate::invariant::{impossible, invariant};
 use crate::ops::copy::Strided;
+use crate::ops::runs::Run;
 use crate::ops::update::{Action, Piece};
 use crate::protocol::lock::{LockKind, Ticket};
 use crate::protocol::{self};
-use crate::transport::channel::MAX_AHEAD;
-use crate::transport::link::Message;
+use crate::transport::channel::{Channel, MAX_AHEAD};
+use crate::transport::link::{Failure, Message};
 use crate::transport::port::{Handler, Route};
-use crate::transport::wire::{self, Fault, HEADER, Header, Purpose, Record, flag};
+use crate::transport::wire::{self, Fault, HEADER, Header, Purpose, Record, Refusals, flag};
 use crate::{Error, Rank, Result};
 
 /// How often a parked lock request is looked at: a neighbour's unlock sends no message.
@@ -43,7 +46,7 @@ struct Origin {
     parked: Vec<(Header, Vec<u8>)>,
     lock: Option<(LockKind, Ticket)>,
     /// To go with the next reply.
-    fault: Option<Fault>,
+    refusals: Option<Refusals>,
 }
 
 impl Inbound {
@@ -62,38 +65,34 @@ impl Handler for Core {
         let plausible = |peer: &&Peer| peer.rank != self.rank && (peer.local.is_none() || self.port.has_mailbox());
         let Some(peer) = self.peer(header.source).ok().filter(plausible) else { return false };
         let Ok(channel) = self.channel(peer) else { return false };
-        // An answer that cannot be sent is a lost peer, which the sender's waits find out.
         match header.purpose {
             Purpose::Request => return self.take_request(peer, &channel.route, header, body),
             Purpose::Reply => channel.receive(header, body),
             Purpose::Post => self.control.flags(Part::Epochs).toggle(2 * peer.rank as usize),
             Purpose::Barrier => self.rounds.receive(peer.rank, header.sequence.into(), header.number),
-            Purpose::Ping => {
-                _ = self.signal(
-                    peer.rank,
-                    self.header.with(Purpose::Status, self.control.head().lost.load(Relaxed)),
-                    &[],
-                )
-            }
-            Purpose::Status => {
-                let lost = (1..=self.size as u64).contains(&header.number).then(|| header.number as Rank - 1);
-                peer.probe.answer(lost);
-                // A direct transfer would not notice that the window has gone.
-                if lost == Some(peer.rank) {
-                    channel.refuse_more();
-                }
-            }
+            Purpose::Ping => self.answer_ping(peer, channel, header.sequence),
+            Purpose::Status => self.take_status(peer, channel, header, body),
             Purpose::Revoke => {
                 let Some(start) = wire::take(&mut { body }) else { return false };
-                let (port, route, answer) =
-                    (self.port.clone(), channel.route.clone(), self.header.with(Purpose::Revoked, header.number));
-                channel.grants.revoke(start, header.number, move || {
-                    _ = port.send(&route, Message::new(bytemuck::bytes_of(&answer)))
-                });
+                let (port, route) = (self.port.clone(), channel.route.clone());
+                let answer = self.header.with(Purpose::Revoked, header.number);
+                channel.grants.revoke(start, header.number, move || port.send_or_give_back(&route, answer));
             }
             Purpose::Revoked => self.regions.read().key_returned(header.number, peer.rank),
         }
         false
+    }
+
+    fn undelivered(&self, header: Header, route: &Route, failure: Failure) {
+        let Some((peer, channel)) = self.channels().find(|(_, channel)| channel.route.leads_as(route)) else {
+            impossible("a window has sent a message without a channel");
+        };
+        match header.purpose {
+            Purpose::Ping => peer.probe.ping_failed(failure),
+            // Whoever misses it asks again.
+            Purpose::Status => {}
+            _ => self.note_failed_send(peer, channel, failure),
+        }
     }
 
     fn tick(&self) -> Option<Duration> {
@@ -109,8 +108,8 @@ impl Handler for Core {
         if lock.is_contended() && inbound.checked.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
             let first_look = inbound.checked.replace(Instant::now()).is_none_or(|at| at.elapsed() > 3 * CHECK_EVERY);
             let suspects = self.directory.node.iter().map(|local| local.rank).chain(inbound.holders.iter().copied());
-            if !first_look {
-                self.first_lost(&Vec::from_iter(suspects)).map(|rank| self.lose(rank));
+            if !first_look && let Some(loss) = self.first_loss(&Vec::from_iter(suspects)) {
+                self.lose(loss);
             }
         }
         inbound.tick()
@@ -122,9 +121,19 @@ impl Handler for Core {
 }
 
 impl Core {
+    /// Makes sure that whoever waits for a message that could not be sent finds out.
+    #[cold]
+    fn note_failed_send(&self, peer: &Peer, channel: &Channel, failure: Failure) {
+        // A rank on another node learns of it when it pings. A neighbour only reads the control block.
+        if peer.local.as_ref().is_some_and(|local| local.process.is_alive()) {
+            self.lose(self.transport_loss(peer.rank, &failure.error));
+        }
+        channel.fail(failure.error);
+    }
+
     #[inline]
     fn take_request(&self, peer: &Peer, route: &Route, header: Header, body: &[u8]) -> bool {
-        if wire::check_request(body, route.max_message() - HEADER - size_of::<Fault>()).is_none() {
+        if wire::check_request(body, route.max_message() - HEADER - Refusals::FIXED).is_none() {
             return false;
         }
         let inbound = &mut *self.inbound.lock();
@@ -171,17 +180,20 @@ impl Core {
 
         reply.clear();
         reply.resize(HEADER, 0);
-        let mut refused = false;
+        let (mut fetches, mut last_refused) = (0, None);
         while let Some((record, data)) = Record::decode(&mut body) {
-            // A notification vouches for the access before it.
-            if std::mem::take(&mut refused) && matches!(record, Record::Notify(_)) {
-                continue;
+            let outcome = self.run_record(rank, record, data, last_refused.take(), reply);
+            if let Err(fault) = outcome {
+                let refusals = origin.refusals.get_or_insert_default();
+                match record.fetched() {
+                    0 => refusals.add_other(fault),
+                    _ => refusals.add_fetch(fetches, fault),
+                }
+                last_refused = record.touch().map(|touch| touch.run);
             }
-            if let Err(fault) = self.run_record(rank, record, data, reply) {
-                origin.fault.get_or_insert(fault);
-                refused = true;
-            }
+            fetches += usize::from(record.fetched() != 0);
         }
+        invariant!(body.is_empty(), "a request that passed the check does not decode");
         // Delivered means visible to the target's other processors.
         protocol::flush::<AtomicU64>();
         if header.flags & flag::UNLOCK != 0
@@ -191,14 +203,16 @@ impl Core {
             lock.release(kind);
         }
         if header.flags & flag::QUIET == 0 {
-            let fault = origin.fault.take().inspect(|fault| reply.extend_from_slice(bytemuck::bytes_of(fault)));
-            let flags = if fault.is_some() { flag::FAULT } else { 0 };
-            let answer = Header { flags, ..self.header.with(Purpose::Reply, header.number) };
+            let mut answer = self.header.with(Purpose::Reply, header.number);
+            if let Some(refusals) = origin.refusals.take() {
+                refusals.encode(fetches, reply);
+                answer.flags = flag::REFUSED;
+            }
             reply[..HEADER].copy_from_slice(bytemuck::bytes_of(&answer));
-            let sent = self.peer(rank).and_then(|peer| self.port.send(&self.channel(peer)?.route, Message::new(reply)));
-            // An origin on another node notices silence, but a neighbour would wait for good.
-            if sent.is_err() && self.directory.local(rank).is_some() {
-                self.lose(self.rank);
+            let peer = self.known_peer(rank);
+            let Some(channel) = peer.channel.get() else { impossible("a request has come without a channel") };
+            if let Err(failure) = self.port.send(&channel.route, Message::new(reply)) {
+                self.note_failed_send(peer, channel, failure);
             }
         }
         if header.flags & flag::COMPLETE != 0 {
@@ -208,8 +222,16 @@ impl Core {
     }
 
     /// Runs a record, and appends what it fetches to the reply: zeros, if it fails.
+    /// `refused` has the bytes of the record before it, if that has failed.
     #[inline]
-    fn run_record(&self, origin: Rank, record: Record, data: &[u8], reply: &mut Vec<u8>) -> Result<(), Fault> {
+    fn run_record(
+        &self,
+        origin: Rank,
+        record: Record,
+        data: &[u8],
+        refused: Option<Run>,
+        reply: &mut Vec<u8>,
+    ) -> Result<(), Fault> {
         let (start, fetched) = (reply.len(), record.fetched());
         match record {
             Record::Access(action, target) => {
@@ -219,14 +241,28 @@ impl Core {
                 // SAFETY: decoding has checked the length of the data, and the reply has room for what is fetched.
                 if let Err(error) = unsafe { self.serve_piece(&action, &piece) } {
                     reply.resize(start + fetched, 0);
-                    let lost = if let Error::PeerLost { rank } = error { rank as u64 + 1 } else { 0 };
-                    return Err(Fault { lost, offset: target.offset as u64, len: target.len as u64 });
+                    return Err(match error {
+                        Error::PeerLost { rank } => Fault::Lost(rank),
+                        _ => Fault::NotExposed { offset: target.offset as u64, len: target.len },
+                    });
                 }
                 // SAFETY: the piece has filled those bytes.
                 unsafe { reply.set_len(start + fetched) };
             }
-            Record::Notify(counter) => {
-                self.control.counters().get(counter as usize).map_or((), |counter| counter.notify())
+            Record::Notify { counter, offset, len } => {
+                if len != 0 {
+                    // That access has its own fault.
+                    if refused.is_some_and(|run| run.overlaps(offset, len)) {
+                        return Ok(());
+                    }
+                    // Part of the access may have come, and been refused, in an earlier message.
+                    if !self.is_exposed(self.attached().as_deref(), Run::block(offset as isize, len)) {
+                        return Err(Fault::NotExposed { offset, len });
+                    }
+                }
+                if let Some(counter) = self.control.counters().get(counter as usize) {
+                    counter.notify();
+                }
             }
             Record::Arrive(stamp) => self.rounds.receive(origin, 0, stamp),
             Record::Lookup(offset) => {
@@ -240,6 +276,23 @@ impl Core {
         Ok(())
     }
 
+    /// The regions of a dynamic window, which stay attached while the guard lives.
+    #[inline]
+    fn attached(&self) -> Option<RwLockReadGuard<'_, Regions>> {
+        (self.flavour == Flavour::Dynamic).then(|| self.regions.read())
+    }
+
+    #[inline]
+    fn is_exposed(&self, regions: Option<&Regions>, run: Run) -> bool {
+        run.reach().is_some_and(|(low, reach)| match regions {
+            None => self.directory.me().mapped.locate(low, reach).is_some(),
+            Some(regions) => {
+                regions.covers(low, reach)
+                    || (0..run.count).all(|index| regions.covers(run.start(index) as u64, run.len))
+            }
+        })
+    }
+
     /// Runs a piece on this rank's own memory, if all of it is exposed.
     ///
     /// # Safety
@@ -247,15 +300,8 @@ impl Core {
     #[inline]
     pub(super) unsafe fn serve_piece(&self, action: &Action, piece: &Piece) -> Result<()> {
         let (me, run) = (self.directory.me(), piece.target);
-        let regions = (self.flavour == Flavour::Dynamic).then(|| self.regions.read());
-        let exposed = run.reach().is_some_and(|(low, reach)| match &regions {
-            None => me.mapped.locate(low, reach).is_some(),
-            Some(regions) => {
-                regions.covers(low, reach)
-                    || (0..run.count).all(|index| regions.covers(run.start(index) as u64, run.len))
-            }
-        });
-        if !exposed {
+        let regions = self.attached();
+        if !self.is_exposed(regions.as_deref(), run) {
             return Err(self.not_exposed(self.peer(self.rank)?, run.offset as i128, run.len));
         }
         let target = match regions {

@@ -17,7 +17,7 @@ use crate::transport::node::random;
 use crate::{Error, Rank, Result};
 
 /// Changes with any record, control block or message. It also shows a different byte order.
-const VERSION: u64 = u64::from_be_bytes(*b"osc-rma1");
+const VERSION: u64 = u64::from_be_bytes(*b"osc-rma2");
 
 /// What each rank says of itself.
 #[derive(Clone, Copy, Pod, Zeroable)]

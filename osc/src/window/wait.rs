@@ -4,7 +4,7 @@
 //! meanwhile. Only a wait that has lasted a while asks whether the ranks that it depends on are still there, so
 //! fault detection costs the fast path nothing.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
@@ -12,15 +12,15 @@ use parking_lot::Mutex;
 use shm_segment::futex;
 
 use super::Core;
+use super::liveness::Cause;
 use super::survey::Survey;
 use crate::bootstrap::IdleHook;
-use crate::protocol::Atom;
+use crate::invariant::{abort_on_panic, say};
 use crate::protocol::bell::Bell;
 use crate::settings::Settings;
 use crate::transport::mailbox;
 use crate::transport::node::Neighbour;
-use crate::transport::wire::Purpose;
-use crate::{Error, Rank, Result};
+use crate::{Rank, Result};
 
 /// When to wake a neighbour's agent that may be standing back for a thread that has stopped polling.
 const KICK_AFTER: Duration = Duration::from_micros(20);
@@ -38,6 +38,7 @@ pub(super) struct Waiting {
     spins: u32,
     idle: Option<IdleHook>,
     pub(super) settings: &'static Settings,
+    pub(super) cause: Cause,
     /// How many tests have come to nothing, and when one last looked for lost ranks.
     tests: AtomicU32,
     checked: Mutex<Instant>,
@@ -53,7 +54,14 @@ impl Waiting {
         } else {
             256
         };
-        Self { spins, idle, settings: survey.settings, tests: 0.into(), checked: Instant::now().into() }
+        Self {
+            spins,
+            idle,
+            settings: survey.settings,
+            cause: Cause::default(),
+            tests: 0.into(),
+            checked: Instant::now().into(),
+        }
     }
 
     /// Whether this machine has more of the window's ranks than cores.
@@ -96,28 +104,6 @@ impl<'a> Wait<'a> {
     }
 }
 
-/// What is known of a rank on another node.
-#[derive(Default)]
-pub(super) struct Probe(Mutex<Answers>);
-
-#[derive(Default)]
-struct Answers {
-    /// The first ping that is unanswered, and the last ping.
-    asked: Option<Instant>,
-    pinged: Option<Instant>,
-    /// When the answer was first found to be late.
-    overdue: Option<Instant>,
-    lost: Option<Rank>,
-}
-
-impl Probe {
-    /// Takes a [`Purpose::Status`].
-    pub(super) fn answer(&self, lost: Option<Rank>) {
-        let mut answers = self.0.lock();
-        (answers.asked, answers.overdue, answers.lost) = (None, None, answers.lost.or(lost));
-    }
-}
-
 impl Core {
     /// Waits until `ready()`. `awaited` lists the ranks whose loss would make that hopeless.
     #[inline(always)]
@@ -130,7 +116,8 @@ impl Core {
         let mut spins = self.waiting.spins;
         while !ready() {
             if spins == 0 {
-                return self.wait_long(wait, &mut ready, &awaited);
+                // The caller may have lent buffers, which unwinding would free.
+                return abort_on_panic("waiting", || self.wait_long(wait, &mut ready, &awaited));
             }
             spins -= 1;
             if !(wait.serves && self.port.poll()) {
@@ -212,57 +199,7 @@ impl Core {
 
     fn check_awaited(&self, mut ready: impl FnMut() -> bool, awaited: &[Rank]) -> Result<()> {
         // A rank may have done its part and then ended.
-        self.first_lost(awaited).filter(|_| !ready()).map_or(Ok(()), |rank| Err(self.lose(rank)))
-    }
-
-    /// A rank that is lost, if one of these is or has given up on one.
-    pub(super) fn first_lost(&self, ranks: &[Rank]) -> Option<Rank> {
-        ranks.iter().filter(|&&rank| rank != self.rank).find_map(|&rank| match self.directory.local(rank) {
-            Some(local) => {
-                lost_rank(&local.control.head().lost).or_else(|| (!local.process.is_alive()).then_some(rank))
-            }
-            None => self.probe(rank),
-        })
-    }
-
-    fn probe(&self, rank: Rank) -> Option<Rank> {
-        let (now, timeout) = (Instant::now(), self.waiting.settings.peer_timeout);
-        let mut answers = self.peer(rank).ok()?.probe.0.lock();
-        // It may be this process that has been stopped, with the answer waiting, so it takes a second look.
-        let mut silent = answers.asked.is_some_and(|asked| now - asked > timeout)
-            && now - *answers.overdue.get_or_insert(now) >= CHECK_EVERY;
-        if answers.pinged.is_none_or(|pinged| now - pinged > (timeout / 4).min(Duration::from_secs(1))) {
-            (answers.pinged, answers.asked) = (Some(now), answers.asked.or(Some(now)));
-            silent |= self.signal(rank, self.header.with(Purpose::Ping, 0), &[]).is_err();
-        }
-        answers.lost.or(silent.then_some(rank))
-    }
-
-    /// Whom to name when `rank` has let this one down: the rank that it has given up on, or else itself.
-    pub(super) fn blame(&self, rank: Rank) -> Rank {
-        let cause = match self.directory.local(rank) {
-            Some(local) => lost_rank(&local.control.head().lost).filter(|_| local.process.is_alive()),
-            None => self.peer(rank).ok().and_then(|peer| peer.probe.0.lock().lost),
-        };
-        cause.filter(|&cause| cause != self.rank).unwrap_or(rank)
-    }
-
-    /// The rank whose loss has made this one give up, if any has.
-    pub(super) fn lost(&self) -> Option<Rank> {
-        lost_rank(&self.control.head().lost)
-    }
-
-    /// Gives up because `rank` is lost, and lets those who may be waiting for this rank know why.
-    #[cold]
-    pub(super) fn lose(&self, rank: Rank) -> Error {
-        if self.control.head().lost.replace(0, rank as u64 + 1, Relaxed) {
-            let known = self.channels().filter(|(peer, _)| peer.local.is_none()).map(|(peer, _)| peer.rank);
-            for other in known.chain(self.rounds.listeners()).filter(|&other| other != rank) {
-                // Whoever misses this finds out by asking.
-                let _ = self.signal(other, self.header.with(Purpose::Status, rank as u64 + 1), &[]);
-            }
-        }
-        Error::PeerLost { rank }
+        self.first_loss(awaited).filter(|_| !ready()).map_or(Ok(()), |loss| Err(self.lose(loss)))
     }
 
     #[cold]
@@ -275,13 +212,8 @@ impl Core {
         self.say(format_args!("has waited {seconds:.1} s for {what}{at}, from rank{plural} {}", ranks.join(", ")));
     }
 
-    /// Prints one line, in one write so that ranks do not interleave.
+    /// Prints one line that names this rank and the window.
     pub(super) fn say(&self, text: std::fmt::Arguments<'_>) {
-        let line = format!("osc: rank {} of window {:04x} {text}\n", self.rank, self.header.token as u16);
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+        say(format_args!("rank {} of window {:04x} {text}", self.rank, self.header.token as u16));
     }
-}
-
-fn lost_rank(word: &AtomicU64) -> Option<Rank> {
-    word.load(Acquire).checked_sub(1).map(|rank| rank as Rank)
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use osc::internal::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Message, Registration, Transfer};
+use osc::internal::transport::link::{
+    COPIED_WRITE, Direction, Done, Endpoint, Failure, Link, Message, Registration, Suspect, Transfer, Undelivered,
+};
 use osc::internal::transport::wire::{Header, Purpose};
 use osc::{Error, Result};
 
@@ -32,7 +34,35 @@ pub struct Traffic {
     pub transfers: u64,
 }
 
+/// What a spoilt link's errors say.
+pub const PROVIDER_S_WORDS: &str = "the adapter is on fire";
+
+/// A way in which a link misbehaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// Its next sends fail.
+    Sends {
+        /// How many.
+        count: u32,
+        /// Whether it accepts them first.
+        late: bool,
+        /// Whether the error is one that a dead peer would cause too.
+        connection: bool,
+    },
+    /// Its transfers start, and end in an error.
+    TransfersFail,
+    /// It refuses every transfer, as for a buffer that cannot be registered.
+    NoLocalRegistration,
+    /// It refuses to register memory for others.
+    NoRemoteRegistration,
+}
+
+fn provider_s_error() -> Error {
+    Error::Fabric { reason: PROVIDER_S_WORDS.into() }
+}
+
 enum Event {
+    Undelivered(Undelivered),
     Message(Vec<u8>),
     /// With a copy of the source, where the caller need not keep it.
     Transfer(Transfer, Option<Vec<u8>>, Done),
@@ -50,6 +80,8 @@ struct State {
     traffic: Traffic,
     woken: bool,
     aborted: bool,
+    defect: Option<Defect>,
+    undelivered: Vec<Undelivered>,
 }
 
 struct Node {
@@ -71,8 +103,8 @@ impl Wires {
     pub(super) fn new(ranks: usize, weather: Weather) -> Self {
         let mut seeds = Rng(weather.seed);
         let node = |_| {
-            let (events, regions, traffic, woken, aborted) = Default::default();
-            let state = State { rng: Rng(seeds.bits()), events, regions, traffic, woken, aborted };
+            let (events, regions, traffic, woken, aborted, defect, undelivered) = Default::default();
+            let state = State { rng: Rng(seeds.bits()), events, regions, traffic, woken, aborted, defect, undelivered };
             Node { state: Mutex::new(state), arrival: Condvar::new() }
         };
         let (serial, token, overtakings, violations) = Default::default();
@@ -85,6 +117,10 @@ impl Wires {
 
     pub(super) fn traffic(&self, rank: usize) -> Traffic {
         self.state(rank).traffic
+    }
+
+    pub(super) fn spoil(&self, rank: usize, defect: Defect) {
+        self.state(rank).defect = Some(defect);
     }
 
     /// Makes a message arrive before any that is sent later.
@@ -134,6 +170,19 @@ impl SimLink {
         Self { wires, rank, address: (rank as u32).to_le_bytes(), polling: Mutex::default() }
     }
 
+    fn has(&self, defect: Defect) -> bool {
+        self.wires.state(self.rank).defect == Some(defect)
+    }
+
+    /// The failure of this send, if it is to fail, and whether that shows only later.
+    fn spoilt_send(&self) -> Option<(Failure, bool)> {
+        let mut state = self.wires.state(self.rank);
+        let Some(Defect::Sends { count, late, connection }) = &mut state.defect else { return None };
+        *count = count.checked_sub(1)?;
+        let suspect = if *connection { Suspect::Connection } else { Suspect::ThisEnd };
+        Some((Failure { error: provider_s_error(), suspect }, *late))
+    }
+
     /// How long something will take, unless the link pretends to have no room for it.
     fn admit(&self, count: impl FnOnce(&mut Traffic)) -> Result<Option<Duration>> {
         let (mut state, weather) = (self.wires.state(self.rank), self.wires.weather);
@@ -180,11 +229,20 @@ unsafe impl Link for SimLink {
         MAX_TRANSFER
     }
 
-    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool> {
+    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool, Failure> {
         let message = &message.to_vec()[..];
         assert!(message.len() <= MAX_MESSAGE, "a message of {} bytes", message.len());
         let (header, _) = Header::split(message).expect("the engine sends whole headers");
         self.wires.token.store(header.token, Relaxed);
+        match self.spoilt_send() {
+            Some((failure, false)) => return Err(failure),
+            Some((failure, true)) => {
+                let undelivered = Undelivered { to, message: message.into(), failure };
+                self.wires.schedule(self.rank, Duration::from_micros(100), Event::Undelivered(undelivered));
+                return Ok(true);
+            }
+            None => {}
+        }
         let delay = self.admit(|traffic| match header.purpose {
             Purpose::Request => traffic.requests += 1,
             Purpose::Reply => traffic.replies += 1,
@@ -195,7 +253,14 @@ unsafe impl Link for SimLink {
         Ok(delay.map(|delay| self.wires.schedule(to.0 as usize, delay, Event::Message(message.into()))).is_some())
     }
 
+    fn take_undelivered(&self) -> Vec<Undelivered> {
+        std::mem::take(&mut self.wires.state(self.rank).undelivered)
+    }
+
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {
+        if self.has(Defect::NoRemoteRegistration) {
+            return Err(provider_s_error());
+        }
         let (key, start) = (self.wires.serial.fetch_add(1, Relaxed), base.expose_provenance());
         self.wires.state(self.rank).regions.insert(key, (start, len));
         Ok(Registration { key, base: start as u64, guard: Box::new(Deregister(self.wires.clone(), self.rank, key)) })
@@ -203,6 +268,9 @@ unsafe impl Link for SimLink {
 
     unsafe fn transfer(&self, transfer: Transfer, done: Done) -> Result<Option<Done>> {
         assert!((1..=MAX_TRANSFER).contains(&transfer.len), "a transfer of {} bytes", transfer.len);
+        if self.has(Defect::NoLocalRegistration) {
+            return Err(provider_s_error());
+        }
         let Some(delay) = self.admit(|traffic| traffic.transfers += 1)? else { return Ok(Some(done)) };
         let copied = transfer.direction == Direction::Write && transfer.len <= COPIED_WRITE;
         // SAFETY: the caller lends the buffer for this call at least.
@@ -222,6 +290,8 @@ unsafe impl Link for SimLink {
         drop(state);
         match event {
             Event::Message(message) => receive(&message),
+            Event::Undelivered(undelivered) => self.wires.state(self.rank).undelivered.push(undelivered),
+            Event::Transfer(.., done) if self.has(Defect::TransfersFail) => done(Err(provider_s_error())),
             Event::Transfer(transfer, mut copy, done) => {
                 let local = copy.as_mut().map_or(transfer.local, Vec::as_mut_ptr);
                 done(self.wires.land(Transfer { local, ..transfer }));

@@ -13,7 +13,7 @@ use osc::internal::transport::port::Port;
 use osc::internal::transport::wire::{Header, Purpose};
 use osc::{Bootstrap, Rank, Result};
 
-pub use self::link::Traffic;
+pub use self::link::{Defect, PROVIDER_S_WORDS, Traffic};
 use self::link::{SimLink, Wires};
 
 /// How the network behaves.
@@ -78,6 +78,11 @@ impl Node {
             others: after.others - before.others,
             transfers: after.transfers - before.transfers,
         })
+    }
+
+    /// Makes this rank's link misbehave from now on.
+    pub fn spoil(&self, defect: Defect) {
+        self.shared.wires.spoil(self.rank as usize, defect);
     }
 
     /// A header of this rank's, for the window that has sent last.

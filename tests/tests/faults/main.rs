@@ -3,6 +3,7 @@
 mod exhaustion;
 mod lost;
 mod namespaces;
+mod panics;
 mod slow;
 mod soak;
 mod usage;

@@ -5,12 +5,13 @@
 
 use std::fmt::Debug;
 use std::ops::Range;
+use std::time::Duration;
 
 use osc::{Element, Layout, Op, Rank};
 use osc_tests::rng::Rng;
 
 /// An element type, with its own arithmetic.
-pub trait Value: Element + PartialEq + Debug {
+pub trait Value: Element + PartialEq + Debug + Send + std::marker::Sync {
     /// The operators whose order does not matter.
     const COMMUTING: &[Op];
     const COMPARABLE: bool;
@@ -83,6 +84,11 @@ pub enum Sync {
     Exclusive,
 }
 
+impl Sync {
+    pub const ALL: [Self; 6] =
+        [Self::Fence, Self::Pscw, Self::LockAll, Self::LockAllUnchecked, Self::Shared, Self::Exclusive];
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Put,
@@ -113,6 +119,8 @@ pub struct Shape {
 
 pub struct Operation<E> {
     pub origin: Rank,
+    /// Which of the origin's threads issues it.
+    pub thread: usize,
     pub target: Rank,
     pub offset: usize,
     pub kind: Kind,
@@ -128,13 +136,15 @@ pub struct Operation<E> {
 
 pub struct Phase<E> {
     pub sync: Sync,
+    /// How long an origin computes before the closing call.
+    pub pause: Duration,
     pub operations: Vec<Operation<E>>,
 }
 
 /// The windows as they must be, and the source of the next phase.
 pub struct Model<E> {
     pub memory: Vec<Vec<E>>,
-    rng: Rng,
+    pub rng: Rng,
 }
 
 fn contiguous(len: usize) -> Shape {
@@ -184,9 +194,8 @@ impl<E: Value> Model<E> {
 
     /// Makes up a phase, and runs it on the model.
     pub fn phase(&mut self) -> Phase<E> {
-        use self::Sync::*;
-        let sync = self.rng.pick(&[Fence, Pscw, LockAll, LockAllUnchecked, Shared, Exclusive]);
-        let mut phase = Phase { sync, operations: Vec::new() };
+        let sync = self.rng.pick(&Sync::ALL);
+        let mut phase = Phase { sync, pause: Duration::ZERO, operations: Vec::new() };
         for target in 0..self.memory.len() {
             let len = self.memory[target].len();
             let mut cuts = Vec::from_iter((0..self.rng.below(4)).map(|_| self.rng.below(len + 1)).chain([0, len]));
@@ -222,7 +231,7 @@ impl<E: Value> Model<E> {
         }
     }
 
-    fn operate(&mut self, [origin, target]: [Rank; 2], zone: &Range<usize>, kind: Kind, passive: bool) -> Operation<E> {
+    fn operate(&mut self, ranks: [Rank; 2], zone: &Range<usize>, kind: Kind, passive: bool) -> Operation<E> {
         let rng = &mut self.rng;
         let (len, form) = match (kind, rng.pick(&[Form::Blocking, Form::Request, Form::Notified, Form::Layouts])) {
             (Kind::CompareSwap(_), _) => (1, Form::Blocking),
@@ -235,7 +244,20 @@ impl<E: Value> Model<E> {
             }
         };
         let offset = zone.start + rng.below((zone.len() - len) / 2 + 1);
-        let shapes = [zone.end - offset, 2 * len, len + 5]
+        self.apply(ranks, offset..zone.end, len, kind, form)
+    }
+
+    /// Makes up an operation on `len` elements of `room`, from its start unless it has layouts, and runs it.
+    pub fn apply(
+        &mut self,
+        [origin, target]: [Rank; 2],
+        room: Range<usize>,
+        len: usize,
+        kind: Kind,
+        form: Form,
+    ) -> Operation<E> {
+        let (rng, offset) = (&mut self.rng, room.start);
+        let shapes = [room.len(), 2 * len, len + 5]
             .map(|room| if form == Form::Layouts { shape(rng, len, room) } else { contiguous(len) });
         let data = Vec::from_iter((0..len).map(|_| E::from_bits(rng.bits())));
         let update = |(&index, &value): (&usize, &E)| {
@@ -249,6 +271,6 @@ impl<E: Value> Model<E> {
             std::mem::replace(element, element.combine(op, value))
         };
         let old = shapes[0].indices.iter().zip(&data).map(update).collect();
-        Operation { origin, target, offset, kind, form, shapes, data, old, flush: false }
+        Operation { origin, thread: 0, target, offset, kind, form, shapes, data, old, flush: false }
     }
 }

@@ -1,6 +1,8 @@
 //! Runs one rank's part of a random program on a real window, and compares every result with the model's.
 
 use std::collections::BTreeSet;
+use std::marker::Sync as Shared;
+use std::time::Duration;
 
 use osc::{
     Address, Assert, Bootstrap, Buffer, DynamicWindow, Epoch, Holds, LockKind, Op, Rank, Request, Result, Window,
@@ -9,18 +11,26 @@ use osc_tests::rng::Rng;
 
 use crate::program::{Form, Kind, Model, Operation, Phase, Shape, Sync, Value};
 
-const PHASES: usize = 8;
+/// A kind of program.
+#[derive(Clone, Copy, Debug)]
+pub enum Style {
+    /// Many origins and targets, in small windows, as MPI allows.
+    Mixed,
+    /// See [`crate::runs`].
+    LongRuns,
+}
 
 /// The program that `seed` names. All ranks of `group` call it.
-pub fn program(group: &impl Bootstrap, seed: u64, one_node: bool) -> Result<()> {
+pub fn program(group: &impl Bootstrap, style: Style, seed: u64, one_node: bool) -> Result<()> {
     let mut rng = Rng(seed);
     // The seed's residues pick these, so that consecutive seeds cover them all.
     let flavour = seed % if one_node { 7 } else { 6 };
-    match rng.below(4) {
-        0 => with_flavour::<u8>(group, flavour, rng, seed),
-        1 => with_flavour::<i32>(group, flavour, rng, seed),
-        2 => with_flavour::<u64>(group, flavour, rng, seed),
-        _ => with_flavour::<f64>(group, flavour, rng, seed),
+    match (rng.below(4), style) {
+        // Long runs of single bytes would take too long.
+        (0, Style::Mixed) => with_flavour::<u8>(group, style, flavour, rng, seed),
+        (1, _) => with_flavour::<i32>(group, style, flavour, rng, seed),
+        (0 | 2, _) => with_flavour::<u64>(group, style, flavour, rng, seed),
+        _ => with_flavour::<f64>(group, style, flavour, rng, seed),
     }
 }
 
@@ -30,15 +40,18 @@ fn all_gather(group: &dyn Bootstrap, value: u64) -> Result<Vec<u64>> {
     Ok(bytes.chunks(8).map(osc::bytemuck::pod_read_unaligned).collect())
 }
 
-fn with_flavour<E: Value>(group: &impl Bootstrap, flavour: u64, rng: Rng, seed: u64) -> Result<()> {
-    let model = Model::<E>::new(rng, group.rank_count());
+fn with_flavour<E: Value>(group: &impl Bootstrap, style: Style, flavour: u64, rng: Rng, seed: u64) -> Result<()> {
+    let model = match style {
+        Style::Mixed => Model::<E>::new(rng, group.rank_count()),
+        Style::LongRuns => Model::with_large_windows(rng, group.rank_count()),
+    };
     let len = model.memory[group.own_rank() as usize].len();
     let (mut private, directory) = (vec![E::zeroed(); len], tempfile::tempdir().unwrap());
     let window = match flavour {
         0 => Window::allocate(group, len)?,
         1 => {
             let window = Window::create(group, private)?;
-            Runner::new(group, &window, &|_, index| index, window.local().as_ptr(), seed).run(model)?;
+            Runner::new(group, &window, &|_, index| index, window.local().as_ptr(), seed).run(model, style)?;
             return Ok(window.free().map(drop)?);
         }
         // SAFETY: the memory outlives the window, and is read only between epochs.
@@ -54,22 +67,30 @@ fn with_flavour<E: Value>(group: &impl Bootstrap, flavour: u64, rng: Rng, seed: 
             };
             let starts = all_gather(group, base.addr() as u64)?;
             let place = |rank: Rank, index| Address::from(starts[rank as usize]).index::<E>(index);
-            Runner::new(group, &window, &place, base, seed).run(model)?;
+            Runner::new(group, &window, &place, base, seed).run(model, style)?;
             return Ok(window.free()?);
         }
         _ => Window::allocate_shared(group, len)?,
     };
-    Runner::new(group, &window, &|_, index| index, window.local().as_ptr(), seed).run(model)?;
+    Runner::new(group, &window, &|_, index| index, window.local().as_ptr(), seed).run(model, style)?;
     Ok(window.free()?)
 }
 
 struct Runner<'a, E, T: Holds<E>, M> {
     group: &'a dyn Bootstrap,
     window: &'a Window<T, M>,
-    place: &'a dyn Fn(Rank, usize) -> T::Offset,
     base: *mut E,
+    issuer: Issuer<'a, T::Offset>,
+}
+
+/// What the threads that issue operations share.
+struct Issuer<'a, Offset> {
+    place: &'a (dyn Fn(Rank, usize) -> Offset + Shared),
+    rank: Rank,
     seed: u64,
 }
+
+type Flush<'a> = &'a (dyn Fn(Rank) -> Result<()> + Shared);
 
 /// A local buffer with `values` where the shape says, and something else in its gaps.
 fn scatter<E: Value>(shape: &Shape, values: &[E]) -> Vec<E> {
@@ -82,68 +103,65 @@ impl<'a, E: Value, T: Holds<E>, M> Runner<'a, E, T, M> {
     fn new(
         group: &'a dyn Bootstrap,
         window: &'a Window<T, M>,
-        place: &'a dyn Fn(Rank, usize) -> T::Offset,
+        place: &'a (dyn Fn(Rank, usize) -> T::Offset + Shared),
         base: *mut E,
         seed: u64,
     ) -> Self {
-        Self { group, window, place, base, seed }
+        Self { group, window, base, issuer: Issuer { place, rank: window.rank(), seed } }
     }
 
-    fn run(&self, mut model: Model<E>) -> Result<()> {
+    fn run(&self, mut model: Model<E>, style: Style) -> Result<()> {
         let me = self.window.rank();
         // SAFETY: this is the window's memory, and it is used only while no epoch can reach it.
         let memory = |len| if len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.base, len) } };
         memory(model.memory[me as usize].len()).copy_from_slice(&model.memory[me as usize]);
-        for _ in 0..PHASES {
+        for _ in 0..8 {
             self.window.sync();
             all_gather(self.group, 0)?;
-            let phase = model.phase();
+            let phase = match style {
+                Style::Mixed => model.phase(),
+                Style::LongRuns => model.phase_of_runs(),
+            };
             self.phase(&phase)?;
             let expected = &model.memory[me as usize];
-            self.compare(memory(expected.len()), expected, format_args!("the window after {:?}", phase.sync));
+            self.issuer.compare(memory(expected.len()), expected, format_args!("the window after {:?}", phase.sync));
             let notified = phase.operations.iter().filter(|it| it.target == me && it.form == Form::Notified).count();
-            assert_eq!(self.window.take_notifications(0)?, notified as u64, "seed {}", self.seed);
+            assert_eq!(self.window.take_notifications(0)?, notified as u64, "seed {}", self.issuer.seed);
         }
         Ok(())
     }
 
-    fn compare(&self, found: &[E], expected: &[E], what: std::fmt::Arguments<'_>) {
-        if let Some(index) = (0..expected.len()).find(|&index| found[index] != expected[index]) {
-            let (seed, rank, found, expected) = (self.seed, self.window.rank(), found[index], expected[index]);
-            panic!("seed {seed}, rank {rank}: element {index} of {what} is {found:?}, not {expected:?}");
-        }
-    }
-
     /// When it returns, this rank's window has had all of the phase's operations.
-    fn phase(&self, Phase { sync, operations }: &Phase<E>) -> Result<()> {
+    fn phase(&self, Phase { sync, pause, operations }: &Phase<E>) -> Result<()> {
         let (window, me) = (self.window, self.window.rank());
         let mine = || operations.iter().filter(|it| it.origin == me);
         let targets = Vec::from_iter(BTreeSet::from_iter(mine().map(|it| it.target)));
         match sync {
             Sync::Fence => {
                 let epoch = window.fence()?;
-                self.issue(&epoch, &mut mine(), &|_| unreachable!())?;
+                self.issuer.issue(&epoch, mine().collect(), *pause, &|_| unreachable!())?;
                 return epoch.close();
             }
             Sync::Pscw => {
                 let origins = BTreeSet::from_iter(operations.iter().filter(|it| it.target == me).map(|it| it.origin));
                 window.post(&Vec::from_iter(origins))?;
                 let epoch = window.start(&targets)?;
-                self.issue(&epoch, &mut mine(), &|_| unreachable!())?;
+                self.issuer.issue(&epoch, mine().collect(), *pause, &|_| unreachable!())?;
                 epoch.complete()?;
                 return window.wait();
             }
             Sync::LockAll | Sync::LockAllUnchecked => {
                 let epoch =
                     window.lock_all_with(if *sync == Sync::LockAll { Assert::empty() } else { Assert::NO_CHECK })?;
-                self.issue(&epoch, &mut mine(), &|rank| epoch.flush(rank))?;
+                self.issuer.issue(&epoch, mine().collect(), *pause, &|rank| epoch.flush(rank))?;
                 epoch.unlock()?;
             }
             Sync::Shared | Sync::Exclusive => {
                 for target in targets {
                     let epoch = window
                         .lock(if *sync == Sync::Shared { LockKind::Shared } else { LockKind::Exclusive }, target)?;
-                    self.issue(&epoch, &mut mine().filter(|it| it.target == target), &|_| epoch.flush())?;
+                    self.issuer
+                        .issue(&epoch, mine().filter(|it| it.target == target).collect(), *pause, &|_| epoch.flush())?;
                     epoch.unlock()?;
                 }
             }
@@ -151,12 +169,41 @@ impl<'a, E: Value, T: Holds<E>, M> Runner<'a, E, T, M> {
         // The target hears of the unlocks by another channel.
         all_gather(self.group, 0).map(|_| window.sync())
     }
+}
 
-    fn issue(
+impl<Offset: Copy> Issuer<'_, Offset> {
+    fn compare<E: Value>(&self, found: &[E], expected: &[E], what: std::fmt::Arguments<'_>) {
+        if let Some(index) = (0..expected.len()).find(|&index| found[index] != expected[index]) {
+            let (seed, rank, found, expected) = (self.seed, self.rank, found[index], expected[index]);
+            panic!("seed {seed}, rank {rank}: element {index} of {what} is {found:?}, not {expected:?}");
+        }
+    }
+
+    /// Issues the operations, each on its thread, and then computes for a while.
+    fn issue<E: Value, T: Holds<E, Offset = Offset>>(
         &self,
         epoch: &Epoch<'_, T>,
-        operations: &mut dyn Iterator<Item = &Operation<E>>,
-        flush: &dyn Fn(Rank) -> Result<()>,
+        operations: Vec<&Operation<E>>,
+        pause: Duration,
+        flush: Flush<'_>,
+    ) -> Result<()> {
+        let of_thread =
+            |thread| self.issue_in_turn(epoch, operations.iter().copied().filter(|it| it.thread == thread), flush);
+        let last_thread = operations.iter().map(|it| it.thread).max().unwrap_or(0);
+        std::thread::scope(|threads| {
+            let others = Vec::from_iter((1..=last_thread).map(|thread| threads.spawn(move || of_thread(thread))));
+            of_thread(0)?;
+            others.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })?;
+        std::thread::sleep(pause);
+        Ok(())
+    }
+
+    fn issue_in_turn<'o, E: Value, T: Holds<E, Offset = Offset>>(
+        &self,
+        epoch: &Epoch<'_, T>,
+        operations: impl Iterator<Item = &'o Operation<E>>,
+        flush: Flush<'_>,
     ) -> Result<()> {
         let mut requests = Vec::new();
         for operation in operations {
@@ -168,17 +215,17 @@ impl<'a, E: Value, T: Holds<E>, M> Runner<'a, E, T, M> {
         requests.into_iter().try_for_each(|(operation, request)| request.wait().map(|got| self.check(operation, &got)))
     }
 
-    fn check(&self, Operation { kind, form, target, shapes, old, .. }: &Operation<E>, result: &[E]) {
+    fn check<E: Value>(&self, Operation { kind, form, target, shapes, old, .. }: &Operation<E>, result: &[E]) {
         if matches!(kind, Kind::Get | Kind::Fetch(_) | Kind::CompareSwap(_)) {
             self.compare(result, &scatter(&shapes[2], old), format_args!("a {form:?} {kind:?} from rank {target}"));
         }
     }
 
-    fn start<'e>(
+    fn start<'e, E: Value, T: Holds<E, Offset = Offset>>(
         &self,
         epoch: &'e Epoch<'_, T>,
         operation: &Operation<E>,
-        flush: &dyn Fn(Rank) -> Result<()>,
+        flush: Flush<'_>,
     ) -> Result<Option<Request<'e, E>>> {
         let &Operation { target: rank, offset, kind, form, ref shapes, ref data, ref old, .. } = operation;
         let (at, [target, from, to]) = ((self.place)(rank, offset), shapes.each_ref().map(|shape| &shape.layout));

@@ -1,6 +1,6 @@
 //! What closes an epoch must not overtake the epoch's own transfers.
 
-use osc::internal::{self, Memory, Spec};
+use osc::internal::{self, Memory, Report, Spec};
 use osc::{Assert, Window};
 
 use crate::in_rough_weather;
@@ -50,12 +50,12 @@ fn a_get_into_a_window_lands_before_anybody_leaves_the_fence() {
                 }
                 window.fence(Assert::empty())?;
                 if node.rank == 0 {
-                    window.get(1, 0, cell, 8)?;
+                    window.get(1, 0, cell, 8, Report::AtFlush)?;
                 }
                 window.fence(Assert::empty())?;
                 let mut seen = 0u64;
                 if node.rank == 1 {
-                    window.wait_for(window.get(0, 0, (&raw mut seen).cast(), 8)?)?;
+                    window.wait_for(window.get(0, 0, (&raw mut seen).cast(), 8, Report::ToWaiter)?)?;
                     assert_eq!(seen, round);
                 }
                 window.fence(Assert::empty())?;

@@ -21,6 +21,12 @@ fn put(offset: isize, len: usize) -> Record {
     Record::Access(Action::Put, Run::block(offset, len))
 }
 
+/// The notification that would follow `access`.
+fn notify(counter: u32, access: Record) -> Record {
+    let Record::Access(_, run) = access else { panic!("{access:?} is no access") };
+    Record::Notify { counter, offset: run.offset as u64, len: run.len }
+}
+
 /// Ranges that leave the 64 bytes at `start`.
 fn outside(start: isize) -> Vec<Record> {
     let strided = |offset, count, stride| Record::Access(Action::Put, Run { offset, len: 8, count, stride });
@@ -86,9 +92,10 @@ fn ranges_outside_the_window_are_refused_and_notify_nobody() {
             let start = if dynamic { node.all_gather(exposed.addr() as isize)[0] } else { 0 };
             let attack = || {
                 let header = node.header(Purpose::Request, 1);
-                let refused = outside(start).into_iter().map(|record| [record, Record::Notify(0)]);
+                let refused = outside(start).into_iter().map(|record| [record, notify(0, record)]);
                 // The last shows that the others have been run, and that nothing else was wrong with them.
-                let all = refused.chain([[Record::Notify(u32::MAX); 2], [put(start + 56, 8), Record::Notify(1)]]);
+                let last = put(start + 56, 8);
+                let all = refused.chain([[notify(u32::MAX, last); 2], [last, notify(1, last)]]);
                 for (sequence, records) in (0..).zip(all).filter(|_| node.rank == 1) {
                     node.inject(0, &message(Header { sequence, flags: flag::UNLOCK, ..header }, &records));
                 }

@@ -1,9 +1,11 @@
 //! The protocol between nodes, on a simulated network that delays, reorders and refuses.
 
 mod closing;
+mod failing;
 mod forged;
 mod keys;
 mod order;
+mod refused;
 mod traffic;
 
 use osc::{Rank, Result};

@@ -1,6 +1,7 @@
-//! Synchronisation means delivery, and accumulates keep their order, whatever overtakes what.
+//! Synchronisation means delivery, and operations on the same bytes keep their order, whatever overtakes what.
 
 use osc::{Assert, LockKind, Op, Window};
+use osc_tests::order::{LONGEST, every_pair};
 
 use crate::in_rough_weather;
 
@@ -154,5 +155,45 @@ fn put_unlock_and_free_at_once_lose_nothing() {
             assert_eq!(window.free()?, vec![round; len]);
         }
         Ok(())
+    });
+}
+
+#[test]
+fn every_pair_of_operations_keeps_its_order() {
+    in_rough_weather(2, |node| {
+        let window = Window::<u64>::allocate(node, LONGEST)?;
+        let epoch = window.lock_all()?;
+        every_pair(&epoch, 1 - node.rank, 0)?;
+        epoch.unlock()?;
+        Ok(window.free()?)
+    });
+}
+
+#[test]
+fn a_flush_of_all_does_not_wait_for_a_lock_that_another_thread_has_only_asked_for() {
+    use osc::internal::{self, Memory, Report, Spec};
+    // The Rust API has `flush_all` only under `lock_all`, but C has it under any locks.
+    in_rough_weather(3, |node| {
+        let spec = Spec { memory: Memory::Allocate { len: 8 }, unit: 8, align: 8, element: "u64".into(), counters: 0 };
+        // SAFETY: the engine owns the memory.
+        let mut window = unsafe { internal::Window::create(node, spec) }?;
+        let lock = |rank| window.lock(LockKind::Exclusive, rank, Assert::empty());
+        if node.rank == 1 {
+            lock(1)?;
+        }
+        node.barrier();
+        if node.rank == 0 {
+            std::thread::scope(|threads| threads.spawn(|| lock(1)).join().unwrap())?;
+            lock(2)?;
+            // SAFETY: the origin is a constant.
+            unsafe { window.put(2, 0, b"constant".as_ptr(), 8, Report::AtFlush) }?;
+            window.flush_all()?;
+            window.unlock(2)?;
+        }
+        node.barrier();
+        if node.rank < 2 {
+            window.unlock(1)?;
+        }
+        window.free()
     });
 }

@@ -1,6 +1,6 @@
 //! What each common sequence costs, in messages.
 
-use osc::{Assert, LockKind, Op, Result, Window};
+use osc::{Assert, Layout, LockKind, Op, Result, Window};
 use osc_tests::sim::{Node, Traffic, Weather, simulate};
 
 const NONE: Traffic = Traffic { requests: 0, replies: 0, barriers: 0, others: 0, transfers: 0 };
@@ -70,5 +70,32 @@ fn a_notified_put_is_one_message_with_no_reply() {
         node.barrier();
         epoch.unlock()?;
         Ok(window.free()?)
+    });
+}
+
+#[test]
+fn operations_on_other_bytes_do_not_pay_for_the_order() {
+    from_rank_0(|node, window| {
+        let (epoch, ends) = (window.lock_all()?, Layout::strided(2, 1, 999)?);
+        let around_and_between = || {
+            epoch.accumulate_with((&[1, 1], &Layout::contiguous(2)), 1, 0, &ends, Op::Sum)?;
+            epoch.put(&[2; 499], 1, 1)?;
+            epoch.put(&[3; 499], 1, 500)?;
+            epoch.accumulate(&[1], 1, 0, Op::Sum)
+        };
+        // The accumulates still wait in their batch: nothing has had to complete first.
+        assert_eq!(node.traffic(around_and_between)?, Traffic { transfers: 2, ..NONE });
+        assert_eq!(node.traffic(|| epoch.flush(1))?, ONE_REQUEST);
+        epoch.unlock()
+    });
+}
+
+#[test]
+fn a_get_behind_an_accumulate_to_the_same_bytes_rides_with_it() {
+    from_rank_0(|node, window| {
+        let (epoch, mut found) = (window.lock_all()?, [0; 400]);
+        let both = || epoch.accumulate(&[5], 1, 399, Op::Sum).and_then(|()| epoch.get(&mut found, 1, 0));
+        assert_eq!((node.traffic(both)?, found[399]), (ONE_REQUEST, 5));
+        epoch.unlock()
     });
 }

@@ -1,5 +1,7 @@
 //! Threads that share a window or an epoch.
 
+use std::sync::mpsc;
+
 use osc::{LockKind, Op, Result, Window, World};
 use osc_tests::{Memory, Synchronisation, each_flavour, on_every_transport};
 
@@ -92,4 +94,43 @@ fn threads_fence_different_windows(world: &World) -> Result<()> {
         epoch.close()
     })?;
     windows.into_iter().try_for_each(|window| Ok(window.free()?))
+}
+
+mod three_ranks {
+    use super::*;
+
+    on_every_transport!(3 ranks: a_thread_that_waits_for_a_lock_holds_up_no_other);
+
+    /// The last rank keeps its own lock until rank 0's main thread has been through an epoch on each other rank.
+    fn a_thread_that_waits_for_a_lock_holds_up_no_other(world: &World) -> Result<()> {
+        let (window, busy) = (Window::<u64>::allocate(world, 1)?, world.size() - 1);
+        let held = (world.rank() == busy).then(|| window.lock(LockKind::Exclusive, busy)).transpose()?;
+        world.barrier()?;
+        if world.rank() == 0 {
+            let (tell, told) = mpsc::channel();
+            std::thread::scope(|threads| {
+                let waiting = threads.spawn(|| {
+                    tell.send(()).unwrap();
+                    window.lock(LockKind::Exclusive, busy)?.fetch_and_op(1, busy, 0, Op::Sum)
+                });
+                // Nothing shows when that thread has begun to wait. If it is late, the case is only weaker.
+                told.recv().unwrap();
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                for rank in 0..busy {
+                    let (epoch, mut old) = (window.lock(LockKind::Exclusive, rank)?, [9]);
+                    epoch.scope(|scope| scope.get_accumulate(&[1], &mut old, rank, 0, Op::Sum))?;
+                    epoch.unlock()?;
+                    assert_eq!(old, [0]);
+                }
+                world.barrier()?;
+                waiting.join().unwrap().map(drop)
+            })?;
+        } else {
+            world.barrier()?;
+        }
+        drop(held);
+        window.fence()?.close()?;
+        assert_eq!(window.local().load(0)?, 1);
+        Ok(window.free()?)
+    }
 }

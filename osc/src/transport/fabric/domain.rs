@@ -1,6 +1,6 @@
 //! libfabric's objects, opened and closed in order, and the regions registered with them.
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
@@ -125,6 +125,31 @@ impl Domain {
         self.completions.get()
     }
 
+    /// An error entry of the completion queue in words: libfabric's, and the provider's if it has more to say.
+    #[cold]
+    pub fn describe(&self, entry: &sys::fi_cq_err_entry) -> String {
+        let general = self.library.describe(entry.err);
+        if entry.prov_errno == 0 {
+            return general;
+        }
+        let mut room = [0; 256];
+        // SAFETY: the entry is the queue's last, and the answer is null or a C string that lasts until the next call.
+        let own = unsafe {
+            let text = sys::fi_cq_strerror(
+                self.completions(),
+                entry.prov_errno,
+                entry.err_data,
+                room.as_mut_ptr(),
+                room.len() - 1,
+            );
+            (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned())
+        };
+        match own {
+            Some(own) if !own.is_empty() && own != general => format!("{general} ({own})"),
+            _ => general,
+        }
+    }
+
     /// The endpoint's address in the provider's format.
     pub fn name(&self) -> Result<Vec<u8>> {
         let mut name = vec![0; 256];
@@ -240,7 +265,7 @@ fn open_wait_set(offer: &Offer, fabric: &Object<sys::fid_fabric>) -> Result<Opti
     (offer.name == "net").then(|| Object::open(offer.library(), "fi_wait_open", open)).transpose()
 }
 
-/// Opens the completion queue, with a descriptor to sleep on if the provider has one.
+/// Opens the completion queue, with a descriptor to sleep on if the provider has one that can be trusted.
 fn open_completions(
     offer: &Offer,
     domain: &Object<sys::fid_domain>,
@@ -256,7 +281,9 @@ fn open_completions(
             sys::fi_cq_open(domain.get(), &mut attributes, out, ptr::null_mut())
         })
     };
-    if let Ok(queue) = open(if set.is_some() { sys::FI_WAIT_SET } else { sys::FI_WAIT_FD }) {
+    if offer.wakes_sleepers()
+        && let Ok(queue) = open(if set.is_some() { sys::FI_WAIT_SET } else { sys::FI_WAIT_FD })
+    {
         let mut fd: RawFd = -1;
         // SAFETY: the wait object of this kind of queue is an `int`.
         if unsafe { sys::fi_control(queue.fid(), sys::FI_GETWAIT as i32, (&raw mut fd).cast()) } == 0 && fd >= 0 {

@@ -5,7 +5,9 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use osc_libfabric_sys as sys;
 use parking_lot::Mutex;
@@ -16,12 +18,17 @@ use super::MAX_MESSAGE;
 use super::domain::RegionId;
 use super::queue::{Event, Events, Queue};
 use super::select::Offer;
-use crate::transport::link::{Done, Endpoint, Link, MAX_ADDRESS, Message, Registration, Transfer};
+use crate::transport::link::{
+    Done, Endpoint, Failure, Link, MAX_ADDRESS, Message, Registration, Transfer, Undelivered,
+};
 use crate::{Error, Result};
 
 /// Where no descriptor can be trusted to end a sleep, it starts this short and doubles while nothing happens.
 const FIRST_NAP: Duration = Duration::from_micros(32);
 const NAP_DOUBLINGS: u32 = 5;
+
+/// How long an endpoint may take to reach itself.
+const TRIAL: Duration = Duration::from_secs(5);
 
 /// An address starts with a hash of the provider and its address format, so that a mismatch is a clear error.
 const TAG: usize = 4;
@@ -34,6 +41,9 @@ pub struct FabricLink {
     textual: bool,
     max_transfer: usize,
     bell: OwnedFd,
+    undelivered: Mutex<Vec<Undelivered>>,
+    /// Spares each poll that lock.
+    has_undelivered: AtomicBool,
 }
 
 struct State {
@@ -67,14 +77,39 @@ impl FabricLink {
             return Err(Error::fabric(format_args!("its addresses are longer than {} bytes", MAX_ADDRESS - TAG)));
         }
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        Ok(Self {
+        let link = Self {
             bell: bell.map_err(|error| Error::system("eventfd", error))?,
             state: Arc::new(Mutex::new(State { queue, refused: false, deep_sleep: false, naps: 0 })),
             name: offer.name.clone(),
             address,
             textual: offer.address_format == sys::FI_ADDR_STR,
             max_transfer: offer.max_transfer,
-        })
+            undelivered: Mutex::default(),
+            has_undelivered: false.into(),
+        };
+        if offer.pins_late() {
+            link.reach_itself()?;
+        }
+        Ok(link)
+    }
+
+    /// Sends one message to this endpoint, whose address nobody else has yet.
+    fn reach_itself(&self) -> Result<()> {
+        let (me, deadline) = (self.resolve(&self.address)?, Instant::now() + TRIAL);
+        let (mut sent, mut arrived) = (false, false);
+        while !(arrived && self.is_drained()) {
+            sent = sent || self.send(me, Message::new(&[0]))?;
+            if !self.poll(&mut |_| arrived = true) {
+                if Instant::now() > deadline {
+                    return Err(Error::fabric("fi_sendmsg found no way to its own endpoint"));
+                }
+                self.wait(Duration::from_millis(1));
+            }
+            if let Some(undelivered) = self.take_undelivered().pop() {
+                return Err(undelivered.failure.error);
+            }
+        }
+        Ok(())
     }
 
     /// Notes an attempt to post. Providers do not always signal their descriptor when it needs more polls.
@@ -107,7 +142,7 @@ unsafe impl Link for FabricLink {
             Some(_) if fits => Ok(()),
             _ => Err(Error::fabric(format_args!(
                 "a peer's address is not of the provider and format used here ({}): \
-                 give every rank the same FI_PROVIDER and kind of interface",
+                 give every rank the same FI_PROVIDER, OSC_PROVIDER and kind of interface",
                 self.name
             ))),
         }
@@ -126,14 +161,29 @@ unsafe impl Link for FabricLink {
         self.max_transfer
     }
 
-    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool> {
+    fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool, Failure> {
         if message.size() > MAX_MESSAGE {
-            return Err(Error::argument(format_args!("a message of {} bytes exceeds {MAX_MESSAGE}", message.size())));
+            return Err(
+                Error::argument(format_args!("a message of {} bytes exceeds {MAX_MESSAGE}", message.size())).into()
+            );
         }
         let mut state = self.state.lock();
         let accepted = state.queue.send(to, message)?;
         self.attempted(&mut state, accepted);
         Ok(accepted)
+    }
+
+    fn take_undelivered(&self) -> Vec<Undelivered> {
+        if !self.has_undelivered.load(Relaxed) {
+            return Vec::new();
+        }
+        let mut undelivered = self.undelivered.lock();
+        self.has_undelivered.store(false, Relaxed);
+        std::mem::take(&mut undelivered)
+    }
+
+    fn fault(&self) -> Option<Error> {
+        self.state.lock().queue.fault()
     }
 
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {
@@ -182,6 +232,11 @@ unsafe impl Link for FabricLink {
                     read.push(message);
                 }
                 Event::Ended(done, result) => done(result),
+                Event::Undelivered(message) => {
+                    let mut undelivered = self.undelivered.lock();
+                    undelivered.push(*message);
+                    self.has_undelivered.store(true, Relaxed);
+                }
             }
         }
         if !read.is_empty() {

@@ -1,7 +1,7 @@
 //! The [`Link`] over libfabric: one reliable datagram endpoint with messages and RMA, under manual progress.
 //!
-//! `select` chooses a provider, `domain` owns libfabric's objects, `pool` the bounce buffers, `queue` the operations
-//! in flight, and `link` puts them behind one lock.
+//! `select` lists the providers, `wishes` says which the user allows, `domain` owns libfabric's objects, `pool` the
+//! bounce buffers, `queue` the operations in flight, and `link` puts them behind one lock.
 
 mod domain;
 mod link;
@@ -11,14 +11,17 @@ mod queue;
 mod select;
 #[cfg(test)]
 mod tests;
+mod wishes;
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use osc_libfabric_sys::{Library, keeping_signal_handlers};
 
 use self::link::FabricLink;
-use self::select::{Offer, Wishes};
-use super::link::Link;
+use self::select::{Offer, Tier};
+use self::wishes::Wishes;
+use super::link::{Failure, Link, Suspect};
+use crate::invariant::say;
 use crate::{Error, Result};
 
 /// With the provider's header it fits one 64 KiB segment of the kernel's; a few bytes more would cost a second.
@@ -29,18 +32,23 @@ const MAX_MESSAGE: usize = (64 << 10) - 256;
 /// # Errors
 /// [`Error::Fabric`] if libfabric is missing or no provider is usable, with the reason for each that was tried.
 pub fn open() -> Result<Arc<dyn Link>> {
+    static WARNING: Once = Once::new();
     let wishes = Wishes::from_env()?;
-    Ok(Arc::new(open_best(Library::load().map_err(Error::fabric)?, &wishes)?))
+    let (link, passed_over) = open_best(wishes.load_library()?, &wishes)?;
+    if let Some(reason) = passed_over {
+        WARNING.call_once(|| say(format_args!("warning: using {}, which is slower than RDMA: {reason}", link.name())));
+    }
+    Ok(Arc::new(link))
 }
 
-/// The names of the providers on which an endpoint opens, best first. `FI_PROVIDER` narrows the list.
+/// The names of the providers on which an endpoint opens, best first, of those that the environment allows.
 ///
 /// # Errors
 /// As [`open`], so the list is never empty.
 pub fn providers() -> Result<Vec<String>> {
     let wishes = Wishes::from_env()?;
     let mut names = Vec::new();
-    try_offers(Library::load().map_err(Error::fabric)?, &wishes, |offer| {
+    try_offers(wishes.load_library()?, &wishes, |offer| {
         if !names.contains(&offer.name) {
             FabricLink::open(offer)?;
             names.push(offer.name.clone());
@@ -50,13 +58,20 @@ pub fn providers() -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn open_best(library: &'static Library, wishes: &Wishes) -> Result<FabricLink> {
+/// The link; and if it is not on the RDMA hardware that this machine has, why not.
+fn open_best(library: &'static Library, wishes: &Wishes) -> Result<(FabricLink, Option<String>)> {
     let mut link = None;
-    try_offers(library, wishes, |offer| {
+    let rejections = try_offers(library, wishes, |offer| {
         link = Some(FabricLink::open(offer)?);
         Ok(Search::Stop)
     })?;
-    Ok(link.expect("an offer was taken"))
+    let link = link.expect("an offer was taken");
+    if Tier::of(link.name()) == Tier::Hardware {
+        return Ok((link, None));
+    }
+    let hardware = Vec::from_iter(rejections.into_iter().filter(|rejection| rejection.tier == Tier::Hardware));
+    let reason = if hardware.is_empty() { wishes.unused_hardware() } else { Some(describe(&hardware)) };
+    Ok((link, reason))
 }
 
 enum Search {
@@ -64,30 +79,39 @@ enum Search {
     Stop,
 }
 
-/// Shows `attempt` the offers, best first. Fails, with all the reasons, if it takes none.
+/// Why an offer was not taken.
+#[derive(PartialEq)]
+struct Rejection {
+    tier: Tier,
+    /// Starts with the provider's name.
+    reason: String,
+}
+
+fn describe(rejections: &[Rejection]) -> String {
+    Vec::from_iter(rejections.iter().map(|rejection| &*rejection.reason)).join("; ")
+}
+
+/// Shows `attempt` the offers, best first, and gives the reasons for those that failed. Fails if it takes none.
 fn try_offers(
     library: &'static Library,
     wishes: &Wishes,
     mut attempt: impl FnMut(&Offer) -> Result<Search>,
-) -> Result<()> {
+) -> Result<Vec<Rejection>> {
     keeping_signal_handlers(|| {
-        let (mut taken, mut reasons) = (false, Vec::new());
+        let (mut taken, mut rejections) = (false, Vec::new());
         for offer in select::offers(library, wishes)? {
             match offer.check(wishes).and_then(|()| attempt(&offer)) {
-                Ok(Search::Stop) => return Ok(()),
+                Ok(Search::Stop) => return Ok(rejections),
                 Ok(Search::Continue) => taken = true,
                 Err(error) => {
-                    let reason = match error {
-                        Error::Fabric { reason } => format!("{}: {reason}", offer.name),
-                        other => format!("{}: {other}", offer.name),
-                    };
-                    if !reasons.contains(&reason) {
-                        reasons.push(reason);
+                    let rejection = Rejection { tier: Tier::of(&offer.name), reason: offer.explain(&error) };
+                    if !rejections.contains(&rejection) {
+                        rejections.push(rejection);
                     }
                 }
             }
         }
-        if taken { Ok(()) } else { Err(wishes.unmet(library, &reasons.join("; "))) }
+        if taken { Ok(rejections) } else { Err(wishes.unmet(library, &describe(&rejections))) }
     })
 }
 
@@ -99,4 +123,26 @@ fn check(library: &Library, call: &str, code: i32) -> Result<()> {
 #[cold]
 fn failure(library: &Library, call: &str, code: i32) -> Error {
     Error::fabric(format_args!("{call} failed: {}", library.describe(code)))
+}
+
+/// `error`, which has this code of either sign, with where its fault seems to lie.
+#[cold]
+fn with_suspect(error: Error, code: i32) -> Failure {
+    // What the providers answer for a peer that has been killed. `sockets` gives ENOENT.
+    const CONNECTION: [i32; 12] = [
+        libc::ECANCELED,
+        libc::ECONNABORTED,
+        libc::ECONNREFUSED,
+        libc::ECONNRESET,
+        libc::EHOSTDOWN,
+        libc::EHOSTUNREACH,
+        libc::ENOENT,
+        libc::ENOTCONN,
+        libc::EPIPE,
+        libc::EREMOTEIO,
+        libc::ESHUTDOWN,
+        libc::ETIMEDOUT,
+    ];
+    let suspect = if CONNECTION.contains(&code.saturating_abs()) { Suspect::Connection } else { Suspect::ThisEnd };
+    Failure { error, suspect }
 }

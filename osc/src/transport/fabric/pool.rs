@@ -1,10 +1,9 @@
 //! Registered bounce buffers in three sizes. They are made on demand and kept until the link closes.
 
 use std::ffi::c_void;
-use std::ptr;
 
+use memmap2::{MmapMut, MmapRaw};
 use osc_libfabric_sys as sys;
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use super::MAX_MESSAGE;
 use super::domain::Domain;
@@ -29,21 +28,12 @@ impl Buffer {
     }
 }
 
-/// Whole pages, so that pinning them affects no other data.
-struct Slab(*mut c_void);
-
-impl Drop for Slab {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole of a mapping of ours, and the pool outlives all use of its buffers.
-        let _ = unsafe { munmap(self.0, SLAB) };
-    }
-}
-
 #[derive(Default)]
 pub struct Pool {
     /// Stacks, so that the warmest buffer is used next.
     free: [Vec<Buffer>; SIZES.len()],
-    slabs: Vec<Slab>,
+    /// Whole pages, so that pinning them affects no other data.
+    slabs: Vec<MmapRaw>,
 }
 
 impl Pool {
@@ -54,12 +44,10 @@ impl Pool {
     pub unsafe fn take(&mut self, domain: &mut Domain, len: usize) -> Result<Buffer> {
         let class = SIZES.iter().position(|&size| len <= size).expect("callers check the length");
         if self.free[class].is_empty() {
-            let access = ProtFlags::READ | ProtFlags::WRITE;
-            // SAFETY: the kernel chooses an unused address.
-            let slab = unsafe { mmap_anonymous(ptr::null_mut(), SLAB, access, MapFlags::PRIVATE) }
-                .map(Slab)
+            let slab = MmapMut::map_anon(SLAB)
+                .map(MmapRaw::from)
                 .map_err(|error| Error::OutOfMemory { bytes: SLAB, reason: error.to_string() })?;
-            let (base, local) = (slab.0.cast::<u8>(), sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE);
+            let (base, local) = (slab.as_mut_ptr(), sys::FI_SEND | sys::FI_RECV | sys::FI_READ | sys::FI_WRITE);
             // SAFETY: the slab lasts as long as the pool, and so longer than the endpoint.
             let descriptor = unsafe { domain.register(base, SLAB, local) }?.descriptor;
             self.slabs.push(slab);

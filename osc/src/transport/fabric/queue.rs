@@ -14,9 +14,9 @@ use smallvec::SmallVec;
 use super::domain::{Domain, RegionId};
 use super::pool::{Buffer, Pool};
 use super::select::Offer;
-use super::{MAX_MESSAGE, failure};
+use super::{MAX_MESSAGE, failure, with_suspect};
 use crate::ops::copy;
-use crate::transport::link::{self, COPIED_WRITE, Direction, Done, Endpoint, Transfer};
+use crate::transport::link::{self, COPIED_WRITE, Direction, Done, Endpoint, Failure, Transfer, Undelivered};
 use crate::{Error, Result};
 
 /// Receives kept posted. The provider holds back or buffers messages that find none.
@@ -30,6 +30,7 @@ const BATCH: usize = 16;
 pub enum Event {
     Message(Message),
     Ended(Done, Result<()>),
+    Undelivered(Box<Undelivered>),
 }
 
 pub type Events = SmallVec<[Event; BATCH]>;
@@ -66,7 +67,7 @@ enum Local {
 
 enum Operation {
     Receive(Buffer),
-    Send { peer: usize, local: Local },
+    Send { peer: usize, buffer: Buffer, len: usize },
     Transfer { peer: usize, local: Local, transfer: Transfer, done: Done },
 }
 
@@ -85,6 +86,11 @@ pub struct Queue {
     known: HashMap<Box<[u8]>, Endpoint>,
     peer_operations: usize,
     inject_size: usize,
+    /// Whether short reads go through the pool too, so that no user's page is pinned for their sake.
+    bounces_reads: bool,
+    /// Why the provider takes no receives, and why its completions cannot be read, while that is so.
+    receive_error: Option<Error>,
+    poll_error: Option<Error>,
     bytes: usize,
     sends: usize,
     transfers: usize,
@@ -106,6 +112,9 @@ impl Queue {
             peer_operations: (offer.transmit_depth / 4).clamp(1, PEER_OPERATIONS),
             // Providers that want descriptors disagree on whether `FI_INJECT` excuses them.
             inject_size: if offer.modes.local { 0 } else { offer.inject_size.min(COPIED_WRITE) },
+            bounces_reads: offer.registers_buffers(),
+            receive_error: None,
+            poll_error: None,
             bytes: 0,
             sends: 0,
             transfers: 0,
@@ -137,8 +146,15 @@ impl Queue {
         self.sends + self.transfers + self.unposted.len() != 0
     }
 
+    /// Why nothing can arrive, if that is so.
+    pub fn fault(&self) -> Option<Error> {
+        let can_receive = self.posted.values().any(|operation| matches!(operation, Operation::Receive(_)));
+        let closed = self.domain.endpoint().err();
+        closed.or(self.poll_error.clone()).or(self.receive_error.clone().filter(|_| !can_receive))
+    }
+
     /// Posts a copy of `message`, of at most [`MAX_MESSAGE`] bytes, if there is room.
-    pub fn send(&mut self, to: Endpoint, message: link::Message<'_>) -> Result<bool> {
+    pub fn send(&mut self, to: Endpoint, message: link::Message<'_>) -> Result<bool, Failure> {
         let endpoint = self.domain.endpoint()?;
         let Some(peer) = self.admit(to, true)? else { return Ok(false) };
         // `fi_inject` would save nothing but this short copy, and never says when the message has left.
@@ -151,14 +167,14 @@ impl Queue {
             message.copy_to(buffer.start);
             sys::fi_sendmsg(endpoint, &request, sys::FI_COMPLETION)
         };
-        let local = Local::Bounce(buffer);
-        self.charge(peer, &local);
         if code != 0 {
-            self.release(peer, local);
-            return self.refused("fi_sendmsg", code, context).map(|()| false);
+            self.pool.give(buffer);
+            self.refused("fi_sendmsg", code, context).map_err(|error| with_suspect(error, code as i32))?;
+            return Ok(false);
         }
+        self.charge(peer, buffer.capacity());
         self.sends += 1;
-        self.posted.insert(context, Operation::Send { peer, local });
+        self.posted.insert(context, Operation::Send { peer, buffer, len: message.size() });
         Ok(true)
     }
 
@@ -170,7 +186,7 @@ impl Queue {
         let endpoint = self.domain.endpoint()?;
         let (len, is_write) = (transfer.len, transfer.direction == Direction::Write);
         let inject = is_write && len <= self.inject_size;
-        let bounce = !inject && len <= COPIED_WRITE && (is_write || self.domain.modes.local);
+        let bounce = !inject && len <= COPIED_WRITE && (is_write || self.bounces_reads);
         let Some(peer) = self.admit(transfer.endpoint, bounce)? else { return Ok(()) };
         let local = if bounce {
             Local::Bounce(self.buffer(len)?)
@@ -211,7 +227,7 @@ impl Queue {
                 ("fi_readmsg", sys::fi_readmsg(endpoint, &request, sys::FI_COMPLETION))
             }
         };
-        self.charge(peer, &local);
+        self.charge(peer, if let Local::Bounce(buffer) = &local { buffer.capacity() } else { 0 });
         if code != 0 {
             self.release(peer, local);
             return self.refused(call, code, context);
@@ -238,9 +254,14 @@ impl Queue {
             // SAFETY: the queue is open, and a zeroed entry offers no buffer for the provider's details.
             let found = unsafe { sys::fi_cq_readerr(self.domain.completions(), &mut entry, 0) } > 0;
             if found {
-                self.complete(entry.op_context.cast(), Err(entry.err), events);
+                self.complete(entry.op_context.cast(), Err(&entry), events);
             }
             return found;
+        }
+        if count < 0 && count != -(sys::FI_EAGAIN as isize) {
+            self.poll_error.get_or_insert_with(|| failure(self.domain.library, "fi_cq_read", count as i32));
+        } else if self.poll_error.is_some() {
+            self.poll_error = None;
         }
         for entry in &entries[..count.max(0) as usize] {
             self.complete(entry.op_context.cast(), Ok(entry.len), events);
@@ -248,8 +269,8 @@ impl Queue {
         count > 0
     }
 
-    /// Ends an operation, given the length received or an error code.
-    fn complete(&mut self, context: Context, outcome: Result<usize, i32>, events: &mut Events) {
+    /// Ends an operation, given the length received or its error.
+    fn complete(&mut self, context: Context, outcome: Result<usize, &sys::fi_cq_err_entry>, events: &mut Events) {
         let Some(operation) = self.posted.remove(&context) else { return };
         self.contexts.free.push(context);
         match operation {
@@ -258,9 +279,19 @@ impl Queue {
                 // Too long, or its sender went away half-way.
                 _ => self.unposted.push(buffer),
             },
-            Operation::Send { peer, local } => {
+            Operation::Send { peer, buffer, len } => {
+                if let Err(entry) = outcome {
+                    // SAFETY: the provider has finished with the buffer, into which `send` copied that many bytes.
+                    let message = unsafe { slice::from_raw_parts(buffer.start, len) }.to_vec();
+                    let failure = with_suspect(self.failed("a send", entry), entry.err);
+                    events.push(Event::Undelivered(Box::new(Undelivered {
+                        to: Endpoint(peer as u64),
+                        message,
+                        failure,
+                    })));
+                }
                 self.sends -= 1;
-                self.release(peer, local);
+                self.release(peer, Local::Bounce(buffer));
             }
             Operation::Transfer { peer, local, transfer, done } => {
                 if let (Ok(_), Direction::Read, Local::Bounce(buffer)) = (outcome, transfer.direction, &local) {
@@ -270,17 +301,22 @@ impl Queue {
                 self.transfers -= 1;
                 self.release(peer, local);
                 let call = if transfer.direction == Direction::Read { "a remote read" } else { "a remote write" };
-                let result = outcome.map(drop).map_err(|code| failure(self.domain.library, call, code));
+                let result = outcome.map(drop).map_err(|entry| self.failed(call, entry));
                 events.push(Event::Ended(done, result));
             }
         }
+    }
+
+    #[cold]
+    fn failed(&self, what: &str, entry: &sys::fi_cq_err_entry) -> Error {
+        Error::fabric(format_args!("{what} failed: {}", self.domain.describe(entry)))
     }
 
     /// Posts the buffers of messages that have been read. Those that the provider refuses wait for the next poll.
     pub fn recycle(&mut self, messages: impl IntoIterator<Item = Message>) {
         if self.domain.is_open() {
             self.unposted.extend(messages.into_iter().map(|message| message.buffer));
-            let _ = self.post_receives();
+            self.receive_error = self.post_receives().err();
         }
     }
 
@@ -326,12 +362,11 @@ impl Queue {
         unsafe { self.pool.take(&mut self.domain, len) }
     }
 
-    fn charge(&mut self, peer: usize, local: &Local) {
+    /// Counts an operation that holds `bytes` of bounce buffers.
+    fn charge(&mut self, peer: usize, bytes: usize) {
         self.peers[peer].operations += 1;
-        if let Local::Bounce(buffer) = local {
-            self.peers[peer].bytes += buffer.capacity();
-            self.bytes += buffer.capacity();
-        }
+        self.peers[peer].bytes += bytes;
+        self.bytes += bytes;
     }
 
     fn release(&mut self, peer: usize, local: Local) {

@@ -1,45 +1,21 @@
 //! Asks libfabric what it offers, and ranks the answers.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
+use std::iter;
 use std::ptr::{self, NonNull};
-use std::{env, iter};
 
 use osc_libfabric_sys::{self as sys, Library};
 
 use super::modes::{self, Modes};
+use super::wishes::Wishes;
 use super::{MAX_MESSAGE, check};
-use crate::settings::{Forced, Settings};
+use crate::settings::Forced;
 use crate::{Error, Result};
 
 const API: u32 = sys::version(1, 17);
 
-/// What the environment asks for.
-#[derive(Clone, Debug, Default)]
-pub struct Wishes {
-    /// `FI_PROVIDER`, which libfabric applies itself.
-    pub provider: Option<String>,
-    pub forced: Forced,
-}
-
-impl Wishes {
-    pub fn from_env() -> Result<Self> {
-        let provider = env::var_os("FI_PROVIDER").map(|value| value.to_string_lossy().into_owned());
-        Ok(Self { provider, forced: Settings::get()?.fabric_modes })
-    }
-
-    /// Whether the user listed `provider`, as opposed to not excluding it.
-    fn names(&self, provider: &str) -> bool {
-        let list = self.provider.as_deref().unwrap_or_default();
-        !list.starts_with('^') && list.split(',').any(|name| name.eq_ignore_ascii_case(provider))
-    }
-
-    #[cold]
-    pub fn unmet(&self, library: &Library, why: &str) -> Error {
-        let (major, minor) = library.release();
-        let filter = self.provider.as_ref().map(|list| format!(" with FI_PROVIDER={list:?}")).unwrap_or_default();
-        Error::fabric(format_args!("libfabric {major}.{minor} has no usable provider{filter}: {why}"))
-    }
-}
+/// Some providers give the largest integer as the depth of their queue.
+const MAX_DEPTH: usize = 4096;
 
 /// An owned list of `fi_info`, each with all its attribute structures.
 struct Info {
@@ -72,6 +48,7 @@ impl Drop for Info {
 pub struct Offer {
     info: Info,
     pub name: String,
+    fabric: String,
     pub modes: Modes,
     pub address_format: u32,
     pub key_bytes: usize,
@@ -83,21 +60,22 @@ pub struct Offer {
 
 impl Offer {
     fn new(library: &'static Library, entry: &sys::fi_info, forced: Forced) -> Result<Self> {
-        // SAFETY: `fi_getinfo` fills in every attribute structure and the provider's name.
-        let (name, domain, endpoint, transmit, receive) = unsafe {
-            let name = CStr::from_ptr((*entry.fabric_attr).prov_name);
-            (name, &*entry.domain_attr, &*entry.ep_attr, &*entry.tx_attr, &*entry.rx_attr)
-        };
+        // SAFETY: `fi_getinfo` fills in every attribute structure.
+        let (fabric, domain, endpoint, transmit, receive) =
+            unsafe { (&*entry.fabric_attr, &*entry.domain_attr, &*entry.ep_attr, &*entry.tx_attr, &*entry.rx_attr) };
+        // SAFETY: a name is null or a C string.
+        let text = |name: *mut c_char| (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy());
         Ok(Self {
             info: Info::copy(library, Some(entry))?,
-            name: name.to_string_lossy().into_owned(),
+            name: text(fabric.prov_name).unwrap_or_default().into(),
+            fabric: text(fabric.name).unwrap_or_default().into(),
             modes: Modes::new(domain.mr_mode, forced),
             address_format: entry.addr_format,
             key_bytes: domain.mr_key_size,
             inject_size: transmit.inject_size,
             // Some providers promise SIZE_MAX but count in 32 bits.
             max_transfer: endpoint.max_msg_size.min(1 << 30),
-            transmit_depth: transmit.size,
+            transmit_depth: transmit.size.min(MAX_DEPTH),
             receive_depth: receive.size,
         })
     }
@@ -110,10 +88,43 @@ impl Offer {
         self.info.head.as_ptr()
     }
 
+    /// Whether its wait descriptor becomes readable when a message comes. On psm2, psm3 and some set-ups of efa it does
+    /// so only while somebody polls, so only those known to wake are trusted.
+    pub fn wakes_sleepers(&self) -> bool {
+        matches!(&*self.name, "net" | "tcp" | "cxi") || self.name.ends_with(";ofi_rxm")
+    }
+
+    /// Whether memory that it is given gets registered, by osc or by the provider itself.
+    pub fn registers_buffers(&self) -> bool {
+        self.modes.local || Tier::of(&self.name) == Tier::Hardware
+    }
+
+    /// Whether it pins its own buffers only at the first message. If `ulimit -l` is too low for them it then has "no
+    /// room" for good, which would look like a peer's death, so it is tried out before it is taken.
+    pub fn pins_late(&self) -> bool {
+        self.name == "verbs;ofi_rxm"
+    }
+
+    /// Why it was not taken, for people.
+    pub fn explain(&self, error: &Error) -> String {
+        let reason = error.fabric_reason();
+        let advice = match reason.split(' ').next() {
+            _ if !self.pins_late() => "",
+            Some("fi_enable") => " (if the device's queues are short, a lower FI_UNIVERSE_SIZE helps)",
+            Some("fi_mr_reg" | "fi_sendmsg") => " (is `ulimit -l` too low?)",
+            _ => "",
+        };
+        format!("{}: {reason}{advice}", self.name)
+    }
+
     /// Refuses an offer that matches the hints but would not do.
     pub fn check(&self, wishes: &Wishes) -> Result<()> {
         if Tier::of(&self.name) == Tier::OneNode && !wishes.names(&self.name) {
             return Err(Error::fabric("it does not reach other nodes"));
+        }
+        // It gives its limit on transfers as that on messages too.
+        if self.fabric == "efa-direct" {
+            return Err(Error::fabric("the messages of its fabric efa-direct end at about 8 KiB"));
         }
         if self.max_transfer < MAX_MESSAGE {
             return Err(Error::fabric(format_args!("its messages end at {} bytes", self.max_transfer)));
@@ -143,32 +154,57 @@ impl Tier {
             ("shm" | "sm2", _) => Self::OneNode,
             ("net" | "tcp", "") => Self::NativeTcp,
             ("tcp", _) => Self::LayeredTcp,
-            ("net" | "sockets" | "udp" | "psm3" | "ucx" | "lnx", _) | (_, "ofi_rxd" | "ofi_mrail") => Self::LastResort,
+            ("net" | "sockets" | "udp" | "psm3" | "lnx", _) | (_, "ofi_rxd" | "ofi_mrail") => Self::LastResort,
             _ => Self::Hardware,
         }
     }
 }
 
-/// All that libfabric offers, best first. Within a tier its own order holds, which puts loopback last.
+/// All that libfabric offers and the user allows, best first. Within a tier its own order holds, which puts loopback
+/// last.
 pub fn offers(library: &'static Library, wishes: &Wishes) -> Result<Vec<Offer>> {
-    let hints = hints(library, wishes.forced)?;
-    let mut head = ptr::null_mut();
-    // SAFETY: the hints are valid, and null asks for no particular node or service.
-    let code = unsafe { (library.getinfo)(API, ptr::null(), ptr::null(), 0, hints.head.as_ptr(), &mut head) };
-    if code != -sys::FI_ENODATA {
-        check(library, "fi_getinfo", code)?;
-    }
-    let Some(head) = NonNull::new(head) else {
+    let mut offers =
+        if wishes.forced.basic { ask(library, wishes, sys::MR_BASIC)? } else { ask_in_turn(library, wishes)? };
+    offers.retain(|offer| wishes.preference(&offer.name).is_some());
+    if offers.is_empty() {
         return Err(wishes.unmet(library, "none offers reliable messages and RMA with delivery completion"));
-    };
-    let list = Info { library, head };
-    let mut offers: Vec<_> =
-        list.entries().map(|entry| Offer::new(library, entry, wishes.forced)).collect::<Result<_>>()?;
-    offers.sort_by_key(|offer| Tier::of(&offer.name));
+    }
+    offers.sort_by_key(|offer| (wishes.preference(&offer.name), Tier::of(&offer.name)));
     Ok(offers)
 }
 
-fn hints(library: &'static Library, forced: Forced) -> Result<Info> {
+/// Takes on `FI_MR_LOCAL` only where that helps or is demanded.
+///
+/// efa turns its registration cache off for whoever offers to register local buffers, and each long transfer would then
+/// pin its pages anew. rxm keeps the cache of the provider under it, and is spared a look-up for our own buffers.
+fn ask_in_turn(library: &'static Library, wishes: &Wishes) -> Result<Vec<Offer>> {
+    let mut offers = ask(library, wishes, modes::SUPPORTED & !sys::FI_MR_LOCAL)?;
+    offers.retain(|offer| !offer.name.ends_with(";ofi_rxm"));
+    let mut demanding = ask(library, wishes, modes::SUPPORTED)?;
+    // Libfabric's own order between providers is that of the fuller list.
+    let order = Vec::from_iter(demanding.iter().map(|offer| offer.name.clone()));
+    demanding.retain(|offer| !offers.iter().any(|easy| (&easy.name, &easy.fabric) == (&offer.name, &offer.fabric)));
+    offers.extend(demanding);
+    offers.sort_by_key(|offer| order.iter().position(|name| *name == offer.name));
+    Ok(offers)
+}
+
+/// What libfabric offers to a program that honours these registration modes.
+fn ask(library: &'static Library, wishes: &Wishes, mr_mode: i32) -> Result<Vec<Offer>> {
+    let hints = hints(library, mr_mode)?;
+    let flags = if wishes.overrides_shared() { sys::GETINFO_HIDDEN } else { 0 };
+    let mut head = ptr::null_mut();
+    // SAFETY: the hints are valid, and null asks for no particular node or service.
+    let code = unsafe { (library.getinfo)(API, ptr::null(), ptr::null(), flags, hints.head.as_ptr(), &mut head) };
+    if code != -sys::FI_ENODATA {
+        check(library, "fi_getinfo", code)?;
+    }
+    let Some(head) = NonNull::new(head) else { return Ok(Vec::new()) };
+    let list = Info { library, head };
+    list.entries().map(|entry| Offer::new(library, entry, wishes.forced)).collect()
+}
+
+fn hints(library: &'static Library, mr_mode: i32) -> Result<Info> {
     let mut hints = Info::copy(library, None)?;
     // SAFETY: a blank entry has all its attribute structures, and nothing else refers to them.
     unsafe {
@@ -180,7 +216,7 @@ fn hints(library: &'static Library, forced: Forced) -> Result<Info> {
         let domain = &mut *hints.domain_attr;
         domain.threading = sys::FI_THREAD_DOMAIN;
         domain.resource_mgmt = sys::FI_RM_ENABLED;
-        domain.mr_mode = if forced.basic { sys::MR_BASIC } else { modes::SUPPORTED };
+        domain.mr_mode = mr_mode;
         sys::osc_fi_set_data_progress(domain, sys::FI_PROGRESS_MANUAL);
     }
     Ok(hints)

@@ -6,7 +6,7 @@
 #![allow(unsafe_op_in_unsafe_fn, reason = "each callback relies on its caller keeping libfabric's contract")]
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::{mem, ptr, slice};
 
@@ -18,9 +18,36 @@ const SCRIBBLE: [u8; 64] = [0xa5; 64];
 
 pub static LIBRARY: Library = Library { version: release, getinfo, dupinfo, freeinfo, fabric, strerror };
 
+/// An entry of `fi_getinfo`'s list.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub provider: &'static CStr,
+    pub fabric: &'static CStr,
+    /// Of its transmit queue.
+    pub depth: usize,
+    /// The registration modes that it takes up if they are offered, but does not demand.
+    pub adopts: i32,
+    pub opens: bool,
+}
+
+impl Entry {
+    pub const fn of(provider: &'static CStr) -> Self {
+        Self { provider, fabric: provider, depth: 256, adopts: 0, opens: true }
+    }
+}
+
 /// Every object, by its address.
 pub struct World {
+    /// The registration modes that it demands.
     pub mr_mode: i32,
+    /// What it offers; if empty, one provider named `strict`.
+    pub entries: Vec<Entry>,
+    /// The fabrics that have been opened, and the length of the last completion queue.
+    pub opened: Vec<&'static CStr>,
+    pub completion_depth: usize,
+    /// Unless 0, the code with which every send ends, and with which every read of a completion queue fails.
+    pub send_error: c_int,
+    pub poll_error: c_int,
     /// Calls so far that can be made to fail, and which of them will.
     pub steps: usize,
     pub failing_step: usize,
@@ -63,6 +90,11 @@ unsafe impl Send for World {}
 pub fn world() -> MutexGuard<'static, World> {
     static WORLD: Mutex<World> = Mutex::new(World {
         mr_mode: 0,
+        entries: Vec::new(),
+        opened: Vec::new(),
+        completion_depth: 0,
+        send_error: 0,
+        poll_error: 0,
         steps: 0,
         failing_step: 0,
         infos: 0,
@@ -133,7 +165,13 @@ impl World {
             // As rxm does.
             completions.push_back(fi_cq_err_entry { err, ..Default::default() });
         }
-        completions.push_back(fi_cq_err_entry { op_context: operation.context, len, err, ..Default::default() });
+        completions.push_back(fi_cq_err_entry {
+            op_context: operation.context,
+            len,
+            err,
+            prov_errno: err,
+            ..Default::default()
+        });
     }
 
     /// Carries out an operation, unless it must wait.
@@ -142,7 +180,9 @@ impl World {
         let (local, len) = (operation.local.iov_base.cast::<u8>(), operation.local.iov_len);
         let source = operation.injected.as_ref().map_or(local.cast_const(), Vec::as_ptr);
         let mut error = 0;
-        if operation.kind == FI_SEND {
+        if operation.kind == FI_SEND && self.send_error != 0 {
+            error = self.send_error;
+        } else if operation.kind == FI_SEND {
             let Some(receive) = target.receives.pop_front() else { return false };
             assert!(len <= receive.local.iov_len);
             source.copy_to(receive.local.iov_base.cast(), len);
@@ -223,19 +263,39 @@ unsafe extern "C" fn getinfo(
     if (*hints).mode & FI_CONTEXT2 == 0 || (*(*hints).domain_attr).mr_mode & mr_mode != mr_mode {
         return -FI_ENODATA;
     }
-    *out = dupinfo(ptr::null());
-    let info = &mut **out;
-    info.mode = FI_CONTEXT2;
-    (*info.fabric_attr).prov_name = c"strict".as_ptr().cast_mut();
-    ((*info.domain_attr).mr_mode, (*info.domain_attr).mr_key_size) = (mr_mode, 4);
-    ((*info.tx_attr).size, (*info.tx_attr).inject_size, (*info.rx_attr).size) = (256, INJECT_SIZE, 256);
-    (*info.ep_attr).max_msg_size = 1 << 24;
+    let mut entries = world().entries.clone();
+    if entries.is_empty() {
+        entries.push(Entry::of(c"strict"));
+    }
+    *out = ptr::null_mut();
+    for entry in entries.iter().rev() {
+        let info = &mut *dupinfo(ptr::null());
+        info.mode = FI_CONTEXT2;
+        (*info.fabric_attr).prov_name = entry.provider.as_ptr().cast_mut();
+        (*info.fabric_attr).name = entry.fabric.as_ptr().cast_mut();
+        (*info.domain_attr).mr_mode = mr_mode | (*(*hints).domain_attr).mr_mode & entry.adopts;
+        (*info.domain_attr).mr_key_size = 4;
+        ((*info.tx_attr).size, (*info.tx_attr).inject_size, (*info.rx_attr).size) = (entry.depth, INJECT_SIZE, 256);
+        (*info.ep_attr).max_msg_size = 1 << 24;
+        info.next = mem::replace(&mut *out, info);
+    }
+    // The whole list is freed in one call.
+    world().infos -= entries.len() - 1;
     0
 }
 
-unsafe extern "C" fn fabric(_: *mut fi_fabric_attr, out: *mut *mut fid_fabric, _: *mut c_void) -> c_int {
-    let ops = leak(fi_ops_fabric { domain: Some(domain), ..Default::default() });
-    world().create(fid_fabric { ops, ..Default::default() }, None, out)
+unsafe extern "C" fn fabric(attr: *mut fi_fabric_attr, out: *mut *mut fid_fabric, _: *mut c_void) -> c_int {
+    let (mut world, name) = (world(), CStr::from_ptr((*attr).name));
+    if world.entries.iter().any(|entry| entry.fabric == name && !entry.opens) {
+        return -FI_EIO;
+    }
+    world.opened.push(name);
+    let ops = leak(fi_ops_fabric { domain: Some(domain), trywait: Some(trywait), ..Default::default() });
+    world.create(fid_fabric { ops, ..Default::default() }, None, out)
+}
+
+extern "C" fn trywait(_: *mut fid_fabric, _: *mut *mut fid, _: c_int) -> c_int {
+    0
 }
 
 unsafe extern "C" fn domain(on: *mut fid_fabric, _: *mut fi_info, out: *mut *mut fid_domain, _: *mut c_void) -> c_int {
@@ -250,11 +310,18 @@ unsafe extern "C" fn av(on: *mut fid_domain, _: *mut fi_av_attr, out: *mut *mut 
 }
 
 unsafe extern "C" fn cq(on: *mut fid_domain, attr: *mut fi_cq_attr, out: *mut *mut fid_cq, _: *mut c_void) -> c_int {
-    if (*attr).wait_obj != FI_WAIT_NONE {
-        return -FI_ENOSYS;
-    }
-    let ops = leak(fi_ops_cq { read: Some(read_completion), readerr: Some(read_error), ..Default::default() });
+    world().completion_depth = (*attr).size;
+    let ops = leak(fi_ops_cq {
+        read: Some(read_completion),
+        readerr: Some(read_error),
+        strerror: Some(own_words),
+        ..Default::default()
+    });
     world().create(fid_cq { ops, ..Default::default() }, Some(on as usize), out)
+}
+
+extern "C" fn own_words(_: *mut fid_cq, _: c_int, _: *const c_void, _: *mut c_char, _: usize) -> *const c_char {
+    c"retry count exceeded".as_ptr()
 }
 
 unsafe extern "C" fn endpoint(on: *mut fid_domain, _: *mut fi_info, out: *mut *mut fid_ep, _: *mut c_void) -> c_int {
@@ -299,7 +366,12 @@ extern "C" fn bind(object: *mut fid, to: *mut fid, _: u64) -> c_int {
     world().step(|world| world.needs.get_mut(&(object as usize)).unwrap().push(to as usize))
 }
 
-unsafe extern "C" fn control(object: *mut fid, command: c_int, _: *mut c_void) -> c_int {
+unsafe extern "C" fn control(object: *mut fid, command: c_int, argument: *mut c_void) -> c_int {
+    if command == FI_GETWAIT as c_int {
+        // A descriptor that never becomes readable.
+        *argument.cast() = libc::eventfd(0, libc::EFD_CLOEXEC);
+        return 0;
+    }
     assert_eq!(command, FI_ENABLE as c_int);
     world().step(|world| {
         let needs = &world.needs[&(object as usize)];
@@ -367,6 +439,9 @@ unsafe extern "C" fn rma<const KIND: u64>(endpoint: *mut fid_ep, request: *const
 
 unsafe extern "C" fn read_completion(queue: *mut fid_cq, out: *mut c_void, _: usize) -> isize {
     let mut world = world();
+    if world.poll_error != 0 {
+        return -(world.poll_error as isize);
+    }
     let origin = world.endpoint_of(queue);
     let mut outgoing = mem::take(&mut world.endpoints.get_mut(&origin).unwrap().outgoing);
     outgoing.retain(|operation| !world.advance(origin, operation));

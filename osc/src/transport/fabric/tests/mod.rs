@@ -3,6 +3,7 @@
 //! libfabric reads its variables once, so each test runs in a process of its own.
 
 mod double;
+mod providers;
 mod suite;
 
 use std::process::{Command, Stdio};
@@ -11,7 +12,8 @@ use std::{env, fs, thread};
 
 use osc_libfabric_sys::{self as sys, Library};
 
-use super::select::{Tier, Wishes};
+use super::select::Tier;
+use super::wishes::Wishes;
 use super::{open, open_best, providers};
 use crate::transport::link::Link;
 use crate::{Error, Result};
@@ -27,9 +29,10 @@ fn isolated(variables: &[(&str, &str)], body: impl FnOnce()) {
         std::process::exit(PASSED);
     }
     let mut child = Command::new(env::current_exe().unwrap())
-        .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
+        .args(["--exact", thread::current().name().unwrap(), "--nocapture", "--include-ignored"])
         .env(CHILD, "1")
         .env_remove("FI_PROVIDER")
+        .env_remove("OSC_PROVIDER")
         .env_remove("OSC_FABRIC_MODES")
         .envs(["FI_TCP_IFACE", "FI_NET_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE"].map(|name| (name, "lo")))
         .envs(variables.iter().copied())
@@ -94,8 +97,18 @@ fn sockets_conforms_with_hardware_modes() {
     conforms("sockets", "basic,local");
 }
 
+#[test]
+#[ignore = "needs an RDMA device: tests/run verbs"]
+fn verbs_conforms() {
+    // A real device would carry the traffic off this machine.
+    if env::var_os("OSC_TEST_EMULATED").is_none() {
+        return crate::invariant::say(format_args!("skipped verbs_conforms: it runs only in `tests/run verbs`"));
+    }
+    isolated(&[("OSC_PROVIDER", "verbs;ofi_rxm")], || suite::run(&|| open().unwrap()));
+}
+
 fn open_double() -> Result<std::sync::Arc<dyn Link>> {
-    Ok(std::sync::Arc::new(open_best(&double::LIBRARY, &Wishes::default())?))
+    Ok(std::sync::Arc::new(open_best(&double::LIBRARY, &Wishes::default())?.0))
 }
 
 fn double_conforms(mr_mode: i32) {

@@ -201,8 +201,9 @@ fn bad_arguments_are_refused(pair: &Pair) {
         assert!(pair.a.resolve(bad).unwrap_err().to_string().contains("same FI_PROVIDER"));
     }
     let too_long = vec![0; pair.a.max_message() + 1];
-    assert!(matches!(pair.a.send(pair.to_b, Message::new(&too_long)), Err(Error::InvalidArgument { .. })));
-    assert!(matches!(pair.a.send(Endpoint(99), Message::new(&[])), Err(Error::InvalidArgument { .. })));
+    for refused in [pair.a.send(pair.to_b, Message::new(&too_long)), pair.a.send(Endpoint(99), Message::new(&[]))] {
+        assert!(matches!(refused.map_err(Error::from), Err(Error::InvalidArgument { .. })));
+    }
 }
 
 fn a_link_reaches_itself(pair: &Pair) {
