@@ -41,8 +41,10 @@ fn build() -> Result<(), String> {
     let bindings = bindgen::builder()
         .header("c/host.h")
         .clang_args(with("-I").map(|directory| format!("-I{directory}")))
-        .allowlist_function("PMPI_(Comm|Errhandler|Grequest|Group|Info|Status|Type|Win)_.*")
-        .allowlist_function("PMPI_(Allgather|Finalized|Get_(library_)?version|Initialized|Iprobe|Query_thread|Send)")
+        .allowlist_function("PMPI_(Comm|Errhandler|Grequest|Group|Info|Session|Status|Type|Win)_.*")
+        .allowlist_function("PMPI_(Allgather|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Send|Test)")
+        // An error handler may throw.
+        .override_abi(bindgen::Abi::CUnwind, "P?MPI_.*")
         .allowlist_item("(OSC|osc)_.*")
         // One host says `long` and another `ptrdiff_t`.
         .blocklist_type("MPI_Aint")
@@ -53,8 +55,12 @@ fn build() -> Result<(), String> {
         .generate()
         .map_err(|error| format!("cannot read mpi.h: {error}"))?
         .to_string();
-    println!("cargo::rustc-check-cfg=cfg(open_mpi, large_counts)");
-    for (name, sign) in [("open_mpi", "ompi_communicator_t"), ("large_counts", "PMPI_Type_get_contents_c")] {
+    println!("cargo::rustc-check-cfg=cfg(open_mpi, large_counts, sessions)");
+    for (name, sign) in [
+        ("open_mpi", "ompi_communicator_t"),
+        ("large_counts", "PMPI_Type_get_contents_c"),
+        ("sessions", "PMPI_Session_init"),
+    ] {
         if bindings.contains(sign) {
             println!("cargo::rustc-cfg={name}");
         }

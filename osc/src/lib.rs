@@ -70,9 +70,11 @@ pub fn shutdown() {
 #[allow(missing_docs, reason = "it mirrors the modules")]
 pub mod internal {
     pub use crate::bootstrap::{IdleHook, progress};
+    pub use shm_segment::{Capacity, Heap};
+
     pub use crate::window::reap;
     pub use crate::window::{
-        Call, Collective, Core, Memory, Peers, Pending, Report, Side, Spec, TrustedAtom, Window, natural_alignment,
+        Call, Collective, Core, Lapse, Memory, Peers, Pending, Report, Side, Spec, TrustedAtom, Window,
     };
 
     pub mod checkpoint {
@@ -93,6 +95,6 @@ pub mod internal {
     pub mod transport {
         #[cfg(feature = "fabric")]
         pub use crate::transport::fabric;
-        pub use crate::transport::{link, node, port, wire};
+        pub use crate::transport::{link, port, wire};
     }
 }

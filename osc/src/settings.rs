@@ -72,6 +72,14 @@ settings! {
     "Moves the whole pages of exposed heap memory onto shared memory. Read its hazards first.",
     |text| choice(text, &[("0", false), ("1", true)]);
 
+    strict: bool = "OSC_STRICT", "0 or 1", "0",
+    "Makes the drop-in library refuse the breaches of MPI's rules that it would let pass with a warning.",
+    |text| choice(text, &[("0", false), ("1", true)]);
+
+    unattached: Unattached = "OSC_UNATTACHED", "node or network", "node",
+    "From where the drop-in library serves accesses to memory that a dynamic window has not attached. `network` opens all of the process to the network.",
+    |text| choice(text, &[("node", Unattached::Node), ("network", Unattached::Network)]);
+
     peer_timeout: Duration = "OSC_PEER_TIMEOUT", "seconds, above 0", "30",
     "How long a rank on another node may stay silent, when asked, before it counts as lost.",
     |text| seconds(text).filter(|time| !time.is_zero());
@@ -104,6 +112,14 @@ pub enum Transport {
     Auto,
     Shm,
     Fabric,
+}
+
+/// From where memory that is not attached may be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "see the table")]
+pub enum Unattached {
+    Node,
+    Network,
 }
 
 /// The registration modes that are forced.

@@ -1,50 +1,77 @@
-//! How much memory is left. Reserving more than that would not fail: it would call the out-of-memory killer.
+//! How much memory there is, and when it is charged.
+//!
+//! A page is charged at first touch, as anonymous memory is, so a shortage calls the out-of-memory killer and no call
+//! can see it coming. Only what could never fit is refused. Under strict overcommit a touch would raise `SIGBUS`
+//! instead, so there pages are reserved when they are allocated.
 
 use std::fs::read_to_string;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-/// Says why `bytes` more cannot be had, if they cannot.
-pub(crate) fn check(bytes: usize) -> Result<(), String> {
-    let limits = [("this machine", machine()), ("this process's control group", control_group())];
-    for (what, left) in limits {
-        if let Some(left) = left.filter(|&left| left < bytes as u64) {
-            return Err(format!("{what} has only {left} bytes of memory left"));
-        }
+use crate::{Error, Result};
+
+/// The most memory that this process, and those that share its limit, can have.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Capacity {
+    /// With swap.
+    pub bytes: u64,
+    /// The control group whose limit it is, or none for the machine's.
+    pub group: Option<PathBuf>,
+}
+
+impl Capacity {
+    /// As it was at the first call.
+    #[inline]
+    pub fn get() -> &'static Self {
+        static CAPACITY: LazyLock<Capacity> = LazyLock::new(Capacity::read);
+        &CAPACITY
     }
-    Ok(())
+
+    fn read() -> Self {
+        let info = read_to_string("/proc/meminfo").unwrap_or_default();
+        let swap = field(&info, "SwapTotal:").unwrap_or(0) * 1024;
+        let machine = Self { bytes: field(&info, "MemTotal:").map_or(u64::MAX, |kib| kib * 1024 + swap), group: None };
+        let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let limits = groups.lines().filter_map(|line| tightest(Path::new("/sys/fs/cgroup"), line));
+        let limits = limits.map(|(bytes, group)| Self { bytes: bytes.saturating_add(swap), group: Some(group) });
+        limits.fold(machine, |least, next| if next.bytes < least.bytes { next } else { least })
+    }
+
+    /// Refuses what could never fit.
+    pub fn check(&self, bytes: usize) -> Result<()> {
+        if bytes as u64 <= self.bytes {
+            return Ok(());
+        }
+        let what = if self.group.is_some() { "this process's control group" } else { "this machine" };
+        Err(Error::Shortage { bytes, reason: format!("{what} has only {} bytes of memory", self.bytes) })
+    }
+}
+
+/// Whether a touch of a page that was not reserved can raise `SIGBUS`.
+#[inline]
+pub(crate) fn overcommit_is_strict() -> bool {
+    static STRICT: LazyLock<bool> =
+        LazyLock::new(|| read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.trim() == "2"));
+    *STRICT
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
 }
 
-fn machine() -> Option<u64> {
-    let info = read_to_string("/proc/meminfo").ok()?;
-    Some((field(&info, "MemAvailable:")? + field(&info, "SwapFree:").unwrap_or(0)) * 1024)
-}
-
-fn control_group() -> Option<u64> {
-    let groups = read_to_string("/proc/self/cgroup").ok()?;
-    groups.lines().filter_map(|line| left_under(Path::new("/sys/fs/cgroup"), line)).min()
-}
-
-/// The least room in the group that a line of /proc/self/cgroup names, and in the groups above it.
-fn left_under(root: &Path, line: &str) -> Option<u64> {
+/// The lowest limit of the group that a line of /proc/self/cgroup names and of those above it, with its group.
+fn tightest(root: &Path, line: &str) -> Option<(u64, PathBuf)> {
     let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-    let [limit, used, prefix] = match controllers {
-        "" => ["memory.max", "memory.current", ""],
-        "memory" => ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"],
+    let file = match controllers {
+        "" => "memory.max",
+        "memory" => "memory.limit_in_bytes",
         _ => return None,
     };
-    let left = |group: &Path| {
-        let read = |name: &str| read_to_string(root.join(controllers).join(group).join(name)).ok();
-        // Version 1 writes "no limit" as a huge number.
-        let limit = field(&read(limit)?, "").filter(|&limit| limit < 1 << 62)?;
-        let stat = read("memory.stat").unwrap_or_default();
-        let cache = ["inactive_file ", "active_file "].map(|name| field(&stat, &format!("{prefix}{name}")));
-        Some((limit + cache.into_iter().flatten().sum::<u64>()).saturating_sub(field(&read(used)?, "")?))
+    let limit = |group: &Path| {
+        let bytes = field(&read_to_string(root.join(controllers).join(group).join(file)).ok()?, "")?;
+        Some((bytes, group.to_owned()))
     };
-    Path::new(group.trim_start_matches('/')).ancestors().filter_map(left).min()
+    Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
 }
 
 #[cfg(test)]
@@ -52,20 +79,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_tightest_group_counts_and_its_file_cache_is_free() {
+    fn the_tightest_group_counts() {
         let root = tempfile::tempdir().unwrap();
-        let job = root.path().join("job");
-        std::fs::create_dir_all(job.join("task")).unwrap();
-        for (file, text) in [
-            ("memory.max", "1000\n"),
-            ("memory.current", "700\n"),
-            ("memory.stat", "anon 600\ninactive_file 60\nactive_file 40\n"),
-            ("task/memory.max", "max\n"),
-            ("task/memory.current", "5\n"),
-        ] {
-            std::fs::write(job.join(file), text).unwrap();
+        std::fs::create_dir_all(root.path().join("job/step/task")).unwrap();
+        for (group, limit) in [("job", "1000\n"), ("job/step", "3000\n"), ("job/step/task", "max\n")] {
+            std::fs::write(root.path().join(group).join("memory.max"), limit).unwrap();
         }
-        assert_eq!(left_under(root.path(), "0::/job/task"), Some(400));
-        assert_eq!(left_under(root.path(), "3:cpu:/job/task"), None);
+        assert_eq!(tightest(root.path(), "0::/job/step/task"), Some((1000, "job".into())));
+        assert_eq!(tightest(root.path(), "3:cpu:/job/step/task"), None);
     }
 }

@@ -20,16 +20,24 @@ pub mod copy;
 mod file;
 pub mod futex;
 mod heap;
+mod malloc;
 pub mod membarrier;
 mod pages;
+mod probe;
 mod ranges;
 mod remap;
+mod retained;
 mod segment;
+mod thread;
 
+pub use budget::Capacity;
 pub use file::FileMapping;
-pub use heap::{Block, Heap};
+pub use heap::{Block, Heap, natural_alignment};
+pub use malloc::NotFreed;
+pub use probe::is_accessible;
 pub use remap::Remapped;
 pub use segment::{Handle, Place, Segment};
+pub use thread::spawn_without_signals;
 
 /// Why shared memory could not be had.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -30,8 +30,9 @@ pub(crate) fn map_placeholder(len: usize) -> Result<*mut u8> {
 
 /// New private memory.
 pub(crate) fn map_private(len: usize) -> Result<*mut u8> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: the kernel picks the address, so nothing is replaced.
-    mapped(unsafe { libc::mmap(null_mut(), len, READ_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0) })
+    mapped(unsafe { libc::mmap(null_mut(), len, READ_WRITE, flags, -1, 0) })
 }
 
 /// Puts a range of a file in the place of whatever is at `start`.

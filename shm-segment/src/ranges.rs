@@ -13,14 +13,23 @@ impl Ranges {
     /// Takes `len` bytes at a multiple of `align`.
     pub(crate) fn take(&mut self, len: u64, align: u64) -> Option<u64> {
         let fits = |&&(free, start): &&(u64, u64)| start.next_multiple_of(align) + len <= start + free;
-        // The tightest range often happens to be aligned; failing that, take one that must fit.
-        let tight = self.by_len.range((len, 0)..).next().filter(fits);
+        // One of the tightest ranges often happens to be aligned; failing that, take one that must fit.
+        let tight = self.by_len.range((len, 0)..).take(8).find(fits);
         let &(free, start) = tight.or_else(|| self.by_len.range((len + align - 1, 0)..).next())?;
         let taken = start.next_multiple_of(align);
         self.remove(start..start + free);
         self.insert(start..taken);
         self.insert(taken + len..start + free);
         Some(taken)
+    }
+
+    /// Takes the end of the longest range: `len` bytes, or all of it.
+    pub(crate) fn take_from_largest(&mut self, len: u64) -> Option<Range<u64>> {
+        let &(free, start) = self.by_len.last()?;
+        let (cut, end) = (start + free.saturating_sub(len), start + free);
+        self.remove(start..end);
+        self.insert(start..cut);
+        Some(cut..end)
     }
 
     /// Gives a range back, and returns the whole free range that it is now part of.

@@ -18,11 +18,12 @@ use crate::{Error, Result, budget, os};
 /// No block is aligned to more than this.
 pub(crate) const MAX_ALIGN: usize = 1 << 30;
 
-/// Memory is reserved this much at a time, so that ranks that reserve at once see each other's use.
-const RESERVE_STEP: usize = 128 << 20;
+/// The smallest chunk and the largest.
+pub(crate) const FIRST_CHUNK: u32 = 22;
+pub(crate) const LAST_CHUNK: u32 = 46;
 
-/// Smaller reservations skip the look at free memory, which costs more than they do.
-const UNCHECKED: usize = 1 << 20;
+/// On Linux 6.1 any signal undoes a reservation, so each step must fit between the ticks of a profiler.
+const RESERVE_STEP: usize = 256 << 10;
 
 /// How another process of the same user and PID namespace finds an open file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -126,9 +127,10 @@ impl Segment {
     }
 
     /// The offset of `address`, if it lies in a mapped chunk.
+    #[inline]
     pub fn offset_of(&self, address: usize) -> Option<u64> {
-        self.chunks.iter().enumerate().find_map(|(chunk, base)| {
-            let base = base.load(Ordering::Acquire);
+        (FIRST_CHUNK..=LAST_CHUNK).find_map(|chunk| {
+            let base = self.chunks[chunk as usize].load(Ordering::Acquire);
             let into = address.wrapping_sub(base.addr()) as u64;
             (!base.is_null() && into < 1 << chunk).then_some((1 << chunk) | into)
         })
@@ -147,14 +149,17 @@ impl Segment {
         }
     }
 
-    /// Gives pages to a range, so that a shortage shows now and not as a signal later.
-    /// They come from the caller's NUMA node.
+    /// Under strict overcommit, gives pages to a range, so that a shortage shows now and not as `SIGBUS` later.
+    /// They come from the caller's NUMA node. Otherwise it does nothing, and pages come at first touch.
+    #[inline]
     pub fn reserve(&self, offset: u64, len: usize) -> Result<()> {
+        if budget::overcommit_is_strict() { self.allocate_pages(offset, len) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn allocate_pages(&self, offset: u64, len: usize) -> Result<()> {
         let mut done = 0;
         while done < len {
-            if len >= UNCHECKED {
-                budget::check(len - done).map_err(|reason| Error::Shortage { bytes: len, reason })?;
-            }
             let step = RESERVE_STEP.min(len - done);
             match fs::fallocate(&self.fd, FallocateFlags::KEEP_SIZE, offset + done as u64, step as u64) {
                 Ok(()) => done += step,

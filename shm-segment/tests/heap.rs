@@ -5,7 +5,7 @@ use std::slice;
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
-use shm_segment::{Block, Error, FileMapping, Heap, Place, Remapped};
+use shm_segment::{Block, Error, FileMapping, Heap, NotFreed, Place, Remapped};
 
 /// The tests measure the one heap, so they take turns.
 static TURN: Mutex<()> = Mutex::new(());
@@ -50,12 +50,105 @@ fn reused_memory_is_zeroed_and_aligned() {
 #[test]
 fn small_blocks_share_mappings_and_return_their_pages() {
     let _turn = TURN.lock();
+    heap().trim();
     let (before, mappings) = (resident(), heap_mappings());
     let blocks = Vec::from_iter((0..100_000).map(|_| heap().allocate(200, 8).unwrap()));
     assert!(resident() >= before + (18 << 20));
     assert!(heap_mappings() <= mappings + 4);
     drop(blocks);
+    heap().trim();
     assert!(resident() <= before + (1 << 20));
+}
+
+#[test]
+fn pages_come_at_first_touch() {
+    let _turn = TURN.lock();
+    heap().trim();
+    let (before, mut block) = (resident(), heap().allocate(1 << 30, 4096).unwrap());
+    assert!(resident() <= before + 8192);
+    bytes(&mut block)[500 << 20] = 1;
+    assert!((before + 1..=before + (4 << 20)).contains(&resident()));
+}
+
+fn malloc_and_fill(len: usize, value: u8) -> *mut u8 {
+    let block = heap().malloc(len, 1).unwrap();
+    // SAFETY: the block is that long, and ours alone.
+    unsafe { block.write_bytes(value, len) };
+    block
+}
+
+fn free(block: *mut u8) -> Result<(), NotFreed> {
+    // SAFETY: no test uses a block after this.
+    unsafe { heap().free(block) }
+}
+
+#[test]
+fn freed_blocks_of_every_size_come_back_with_their_pages() {
+    let _turn = TURN.lock();
+    for len in [64, 5000, 200_000, 3 << 20, 40 << 20] {
+        heap().trim();
+        let first = malloc_and_fill(len, 7);
+        free(first).unwrap();
+        // A smaller one fits in its place too.
+        for len in [len, len.min(len / 3 + (200 << 10))] {
+            let again = heap().malloc(len, 1).unwrap();
+            // SAFETY: the block is that long, and ours alone.
+            assert!(unsafe { slice::from_raw_parts(again, len) } == vec![7; len], "{len} bytes were not reused");
+            free(again).unwrap();
+        }
+    }
+}
+
+#[test]
+fn what_is_retained_is_bounded() {
+    let _turn = TURN.lock();
+    heap().trim();
+    let before = resident();
+    let blocks = Vec::from_iter((0..40).map(|_| malloc_and_fill(8 << 20, 1)));
+    blocks.into_iter().for_each(|block| free(block).unwrap());
+    assert!(resident() <= before + (258 << 20), "{} bytes are still in use", resident() - before);
+}
+
+#[test]
+fn an_address_that_is_not_a_live_block_is_not_freed() {
+    let _turn = TURN.lock();
+    for len in [256, 1 << 20] {
+        let (block, other) = (malloc_and_fill(len, 1), heap().allocate(len, 8).unwrap());
+        for address in [block.wrapping_add(1), block.wrapping_add(64), other.as_ptr()] {
+            assert_eq!(free(address), Err(NotFreed::NotAllocated));
+        }
+        assert_eq!([free(block), free(block)], [Ok(()), Err(NotFreed::NotAllocated)]);
+    }
+    assert_eq!(free(&mut 0), Err(NotFreed::Foreign));
+}
+
+#[test]
+fn threads_that_pass_blocks_around_never_get_one_twice() {
+    let _turn = TURN.lock();
+    let slots = [const { Mutex::new(None::<(usize, usize, u8)>) }; 32];
+    let check_and_free = |(address, len, value): (usize, usize, u8)| {
+        let block = std::ptr::with_exposed_provenance_mut(address);
+        // SAFETY: the block is that long, and has been taken out of its slot.
+        assert!(unsafe { slice::from_raw_parts(block, len) } == vec![value; len]);
+        free(block).unwrap();
+    };
+    let churn = |mut state: usize| {
+        for turn in 0..3000 {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            let (len, align) = ((state >> 20) % (1 << ((state >> 40) % 21)), 1 << ((state >> 50) % 14));
+            let block = heap().malloc(len, align).unwrap();
+            assert_eq!(block.addr() % align.max(64), 0);
+            // SAFETY: the block is that long, and ours alone.
+            unsafe { block.write_bytes(state as u8, len) };
+            let earlier = slots[state >> 59].lock().replace((block.expose_provenance(), len, state as u8));
+            earlier.into_iter().for_each(check_and_free);
+            if turn % 1000 == 0 {
+                heap().trim();
+            }
+        }
+    };
+    std::thread::scope(|threads| (0..4).for_each(|seed| _ = threads.spawn(move || churn(seed))));
+    slots.into_iter().filter_map(Mutex::into_inner).for_each(check_and_free);
 }
 
 #[test]

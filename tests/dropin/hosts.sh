@@ -6,7 +6,7 @@ export FI_TCP_IFACE=lo FI_NET_IFACE=lo FI_SOCKETS_IFACE=lo FI_UDP_IFACE=lo UCX_N
 export OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_oob_tcp_if_include=lo HYDRA_IFACE=lo
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_odls_base_sigkill_timeout=0 MPIR_CVAR_CH4_PROGRESS_THROTTLE=1
-export OMPI_CC=gcc OMPI_FC=gfortran MPICH_CC=gcc MPICH_FC=gfortran
+export OMPI_CC=gcc OMPI_CXX=g++ OMPI_FC=gfortran MPICH_CC=gcc MPICH_CXX=g++ MPICH_FC=gfortran
 unset "${!OSC_@}"
 
 peers=${PEERS:-$HOME/.cache/osc-peers}
@@ -18,12 +18,12 @@ choose_host() {
     mkdir -p "$out"
     case $host in
     openmpi | mpich)
-        mpicc=mpicc.$host mpifort=mpifort.$host mpirun=("mpirun.$host")
+        mpicc=mpicc.$host mpicxx=mpicxx.$host mpifort=mpifort.$host mpirun=("mpirun.$host")
         ;;
     ompi5 | mpich5)
         local prefix=$peers/$host package=mpich=5
         [[ $host == mpich5 ]] || package=openmpi=5
-        mpicc=$prefix/bin/mpicc mpifort=$prefix/bin/mpifort mpirun=("$prefix/bin/mpirun")
+        mpicc=$prefix/bin/mpicc mpicxx=$prefix/bin/mpicxx mpifort=$prefix/bin/mpifort mpirun=("$prefix/bin/mpirun")
         host_libs=$prefix/lib link=("-Wl,-rpath,$prefix/lib")
         if [[ ! -x $mpicc ]]; then
             missing="micromamba, which installs $package, is missing"

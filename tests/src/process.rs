@@ -1,6 +1,7 @@
 //! What this process uses, and what it may ask of the kernel.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -39,6 +40,27 @@ pub fn count_calls(
         Ok((TRAPPED.with(|count| count.load(Relaxed)), counter() - before))
     };
     std::thread::scope(|scope| scope.spawn(measure).join().expect("no panic"))
+}
+
+/// Sends this thread a signal that it ignores, a hundred times a second from now on, as a sampling profiler does.
+pub fn interrupt_this_thread_often() {
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and the thread is one of a rank, which ends with its process.
+    unsafe {
+        libc::signal(libc::SIGPROF, ignore as *const () as libc::sighandler_t);
+        let thread = libc::pthread_self();
+        std::thread::spawn(move || {
+            while libc::pthread_kill(thread, libc::SIGPROF) == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        });
+    }
+}
+
+/// The memory that the shared heap's pages take.
+pub fn heap_bytes() -> u64 {
+    let fd = osc::internal::Heap::global().expect("a heap").segment().handle().fd;
+    fs::metadata(format!("/proc/self/fd/{fd}")).expect("/proc").blocks() * 512
 }
 
 /// The number of open descriptors.

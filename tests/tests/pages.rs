@@ -7,6 +7,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use osc::internal::Heap;
 use osc::{Buffer, Window};
 use osc_tests::{Ranks, Transport};
 
@@ -49,22 +50,28 @@ fn assert_seen<R>(start: *const u8, change: impl FnOnce() -> R) -> R {
 #[test]
 fn freeing_a_buffer_or_a_window() {
     Ranks::new(1).run(|world| {
-        let buffer = Buffer::<u8>::new(LEN)?;
-        assert_seen(buffer.as_ptr(), || drop(buffer));
-        let window = Window::<u8>::allocate(world, LEN)?;
-        Ok(assert_seen(window.local().as_ptr(), || window.free())?)
+        let (heap, buffer) = (Heap::global()?, Buffer::<u8>::new(LEN)?);
+        assert_seen(buffer.as_ptr(), || (drop(buffer), heap.trim()));
+        // A large window in the place of a freed one gets new pages, which are its zeros.
+        let window = Window::<u8>::allocate(world, 4 * LEN)?;
+        let next =
+            assert_seen(window.local().as_ptr(), || window.free().map(|()| Window::<u8>::allocate(world, 4 * LEN)));
+        Ok(next??.free()?)
     });
 }
 
 #[test]
 fn leaving_a_window_whose_owner_will_free_it() {
     Ranks::new(2).run(|world| {
+        // The pages of a rank's own heap change only when it stops keeping them for reuse.
+        let heap = Heap::global()?;
+        let free = |window: Window<u8>| window.free().inspect(|_| heap.trim());
         for window in [Window::<u8>::allocate(world, LEN)?, Window::allocate_shared(world, LEN)?] {
-            assert_seen(window.shared_query(1 - world.rank())?.as_ptr(), || window.free())?;
+            assert_seen(window.shared_query(1 - world.rank())?.as_ptr(), || free(window))?;
         }
         // Rank 1's own part of a contiguous window lies in rank 0's heap.
         let window = Window::<u8>::allocate_shared(world, LEN)?;
-        Ok(assert_seen(window.local().as_ptr(), || window.free())?)
+        Ok(assert_seen(window.local().as_ptr(), || free(window))?)
     });
 }
 

@@ -44,7 +44,9 @@ fn live(node: &Node) -> usize {
 fn measure(ranks: Rank) -> usize {
     const FENCES: u64 = 3;
     let (report, reports) = mpsc::channel();
-    simulate(ranks, Weather::rough(ranks as u64), move |node| {
+    // A timer that sent a batch early would change the counts.
+    let weather = Weather { gathering: Weather::CALM.gathering, ..Weather::rough(ranks as u64) };
+    simulate(ranks, weather, move |node| {
         let before = live(node);
         let window = Window::<u64>::allocate(node, 2)?;
         let mut epoch = window.fence()?;

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 
 use crate::failure::{Blame, Outcome, output, passed_on};
 use crate::ffi::*;
-use crate::window::{mark, state};
+use crate::window::state;
 
 /// C gets pointers to these fields.
 pub struct Predefined {
@@ -51,14 +51,9 @@ export! {
             ))),
         }
     }
-
-    fn MPI_Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void) => Blame::Win(win), {
-        mark(win);
-        passed_on(next!(PMPI_Win_set_attr(win => MPI_Win, key => c_int, value => *mut c_void)))
-    }
 }
 
-/// MPICH's Fortran bindings reach attributes through two functions of its own.
+/// MPICH's Fortran bindings reach attributes through a function of its own.
 #[cfg(not(open_mpi))]
 mod fortran {
     use super::*;
@@ -74,12 +69,6 @@ mod fortran {
             ))),
         }
     });
-
-    export!(@as "MPII_Win_set_attr",
-        MPI_Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void, form: c_int) Blame::Win(win), {
-        mark(win);
-        passed_on(next!(MPII_Win_set_attr(win => MPI_Win, key => c_int, value => *mut c_void, form => c_int)))
-    });
 }
 
 /// Open MPI's Fortran bindings reach attributes through no C function at all.
@@ -91,7 +80,7 @@ mod fortran {
         ($($symbol:literal)*) => {$(
             const _: () = {
                 #[unsafe(export_name = $symbol)]
-                unsafe extern "C" fn exported(win: &c_int, key: &c_int, value: *mut c_void, flag: *mut c_int, code: *mut c_int) {
+                unsafe extern "C-unwind" fn exported(win: &c_int, key: &c_int, value: *mut c_void, flag: *mut c_int, code: *mut c_int) {
                     // SAFETY: the caller keeps to the MPI standard.
                     unsafe { get_attr(win, key, value, flag, code) }
                 }
@@ -116,21 +105,5 @@ mod fortran {
                 ));
             }
         }
-    }
-
-    /// Once Fortran has the handle, it can set attributes unseen.
-    #[unsafe(export_name = "PMPI_Win_c2f")]
-    unsafe extern "C" fn to_fortran(win: MPI_Win) -> c_int {
-        // SAFETY: the caller keeps to the MPI standard.
-        unsafe {
-            mark(win);
-            next!(PMPI_Win_c2f(win => MPI_Win))
-        }
-    }
-
-    #[unsafe(export_name = "MPI_Win_c2f")]
-    unsafe extern "C" fn to_fortran_profiled(win: MPI_Win) -> c_int {
-        // SAFETY: the caller keeps to the MPI standard.
-        unsafe { to_fortran(win) }
     }
 }

@@ -1,17 +1,41 @@
 //! A host communicator as the engine's [`Bootstrap`].
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::AtomicI32;
+use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use osc::internal::IdleHook;
 use osc::{Bootstrap, Error, Rank};
 
-use crate::failure::{Failure, Outcome, ask};
+use crate::failure::{Failure, Outcome, ask, passed_on, say};
 use crate::ffi::*;
-use crate::host::FINALIZED;
+use crate::host::{self, not_copied};
+
+/// How long a first window waits for the other ranks before it says what may be wrong.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+const LACKS: &str = "lacks libosc_mpi.so, which every rank must load";
+
+/// The attribute of a communicator whose ranks are all known to have the library.
+static ALL_PRESENT: AtomicI32 = AtomicI32::new(MPI_KEYVAL_INVALID);
+
+/// Whether that is known of the job's own ranks, so that a late one is only late.
+static WORLD_PRESENT: AtomicBool = AtomicBool::new(false);
+
+/// Makes that attribute.
+pub fn register() -> Outcome {
+    extern "C-unwind" fn deleted(_: MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+        MPI_SUCCESS
+    }
+    // SAFETY: MPI is running, and the callbacks have the types that it asks for.
+    let key = ask(|key| unsafe { PMPI_Comm_create_keyval(Some(not_copied), Some(deleted), key, null_mut()) })?;
+    ALL_PRESENT.store(key, Relaxed);
+    Ok(())
+}
 
 pub struct Communicator {
     comm: MPI_Comm,
@@ -30,6 +54,68 @@ impl Communicator {
                 return Err(Failure::new(MPI_ERR_COMM, "a window needs an intracommunicator"));
             }
             Ok(Self { comm, rank: ask(|rank| PMPI_Comm_rank(comm, rank))?, size: ask(|n| PMPI_Comm_size(comm, n))? })
+        }
+    }
+
+    /// Returns once every rank has come into this library. Collective, the first time on a communicator.
+    ///
+    /// A rank that lacks the library is in the host's constructor instead, and the two would wait for each other in
+    /// silence. Nothing tells it from a rank that is late, so this only says what it may be.
+    pub unsafe fn await_everybody(&self) -> Outcome {
+        let (key, mut value) = (ALL_PRESENT.load(Relaxed), null_mut::<c_void>());
+        // SAFETY: the communicator is valid, and the reference to its handler is ours to free.
+        unsafe {
+            if ask(|found| PMPI_Comm_get_attr(self.comm, key, (&raw mut value).cast(), found))? != 0 {
+                return Ok(());
+            }
+            // The barrier may meet a message of the host's constructor, and the host's words for that would mislead.
+            let mut handler = ask(|handler| PMPI_Comm_get_errhandler(self.comm, handler))?;
+            PMPI_Comm_set_errhandler(self.comm, handles().errors_return);
+            let met = self.patient_barrier();
+            PMPI_Comm_set_errhandler(self.comm, handler);
+            PMPI_Errhandler_free(&raw mut handler);
+            let cause = format_args!("another rank is in another collective call; it may be that it {LACKS}");
+            met.map_err(|_| Failure::new(MPI_ERR_OTHER, cause))?;
+            if host::has_world() && self.size == ask(|size| PMPI_Comm_size(handles().comm_world, size))? {
+                WORLD_PRESENT.store(true, Relaxed);
+            }
+            passed_on(PMPI_Comm_set_attr(self.comm, key, null_mut()))
+        }
+    }
+
+    unsafe fn patient_barrier(&self) -> Outcome {
+        // SAFETY: the communicator is valid, and the request is tested until it is complete.
+        unsafe {
+            let (mut request, mut since) = (ask(|request| PMPI_Ibarrier(self.comm, request))?, Some(Instant::now()));
+            while ask(|done| PMPI_Test(&raw mut request, done, MaybeUninit::uninit().as_mut_ptr()))? == 0 {
+                if since.take_if(|since| since.elapsed() > PATIENCE).is_some() && !self.is_known_to_be_present()? {
+                    say(format_args!(
+                        "rank {} has waited {} s for the others to make a window. If they are not just late, one {LACKS}.",
+                        self.rank,
+                        PATIENCE.as_secs()
+                    ));
+                }
+                std::thread::yield_now();
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether all its ranks are of this job, and have all made a window before.
+    unsafe fn is_known_to_be_present(&self) -> Outcome<bool> {
+        if !(WORLD_PRESENT.load(Relaxed) && host::has_world()) {
+            return Ok(false);
+        }
+        // SAFETY: both communicators are valid, and the groups are ours to free.
+        unsafe {
+            let own = ask(|group| PMPI_Comm_group(self.comm, group))?;
+            let world = ask(|group| PMPI_Comm_group(handles().comm_world, group))?;
+            let common = ask(|group| PMPI_Group_intersection(own, world, group))?;
+            let size = ask(|size| PMPI_Group_size(common, size))?;
+            for mut group in [common, world, own] {
+                PMPI_Group_free(&raw mut group);
+            }
+            Ok(size == self.size)
         }
     }
 }
@@ -60,18 +146,10 @@ unsafe impl Bootstrap for Communicator {
     }
 }
 
-/// Turns the host's progress engine. A probe takes no message; it changes its tag, since one that finds a match
-/// may do nothing else.
 fn probe() {
-    static TURN: AtomicI32 = AtomicI32::new(0);
     // A thread of the program's waits only inside an MPI call, so it may make another at every thread level.
     // The engine's threads may not, and only they have names that this library's runtime knows.
-    if std::thread::current().name().is_some_and(|name| name.starts_with("osc")) {
-        return;
-    }
-    if let Some(_running) = FINALIZED.try_read().filter(|finalized| !**finalized) {
-        let (tag, mut found, mut status) = (32767 - (TURN.fetch_add(1, Relaxed) & 7), 0, MaybeUninit::uninit());
-        // SAFETY: MPI is running, and this thread may call it.
-        unsafe { PMPI_Iprobe(MPI_ANY_SOURCE, tag, handles().comm_world, &raw mut found, status.as_mut_ptr()) };
+    if !std::thread::current().name().is_some_and(|name| name.starts_with("osc")) {
+        host::poll();
     }
 }

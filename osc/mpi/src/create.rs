@@ -1,19 +1,23 @@
-//! The four constructors, and the calls about a window's memory.
+//! The four constructors, and `MPI_Win_shared_query`.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use osc::Error;
-use osc::internal::{Memory, Spec, Window};
+use osc::internal::settings::Settings;
+use osc::internal::{Lapse, Memory, Spec, Window};
 
 use crate::attributes::Predefined;
 use crate::bootstrap::Communicator;
-use crate::failure::{Blame, Failure, Outcome, output};
+use crate::failure::{Blame, Failure, Outcome, comm_is_fatal, output};
 use crate::ffi::*;
 use crate::groups::Members;
 use crate::hints::Hints;
-use crate::host::Host;
-use crate::window::{self, core};
+use crate::host::{self, Host};
+use crate::window::{self, core, state};
+
+/// No process has this many bytes mapped in a row, so a window of that size is one over the address space.
+const UNBOUNDED: usize = 1 << 45;
 
 /// A constructor's arguments.
 struct Wish {
@@ -30,7 +34,22 @@ pub fn checked_size(size: MPI_Aint) -> Outcome<usize> {
 }
 
 fn spec(memory: Memory, unit: usize, align: usize) -> Spec {
-    Spec { memory, unit, align, element: "MPI".into(), counters: 0 }
+    Spec { memory, unit, align, element: "MPI".into(), counters: 0, lenient: is_lenient() }
+}
+
+fn is_lenient() -> bool {
+    Settings::get().is_ok_and(|settings| !settings.strict)
+}
+
+/// Whether a constructor lets this pass. If so, it warns.
+#[cold]
+unsafe fn tolerates(comm: MPI_Comm, lapse: Lapse) -> bool {
+    // SAFETY: the caller vouches for the communicator.
+    let tolerated = is_lenient() && unsafe { comm_is_fatal(comm) };
+    if tolerated {
+        lapse.warn();
+    }
+    tolerated
 }
 
 impl Wish {
@@ -38,9 +57,11 @@ impl Wish {
         matches!(self.flavour, MPI_WIN_FLAVOR_ALLOCATE | MPI_WIN_FLAVOR_SHARED)
     }
 
-    unsafe fn check(&self, win: *mut MPI_Win) -> Outcome<(Spec, Hints)> {
+    unsafe fn check(&self, comm: MPI_Comm, win: *mut MPI_Win) -> Outcome<(Spec, Hints)> {
         let len = checked_size(self.size)?;
-        if self.unit <= 0 {
+        // SAFETY: the caller vouches for the communicator.
+        let tolerates = |lapse| unsafe { tolerates(comm, lapse) };
+        if self.unit < 0 || self.unit == 0 && !tolerates(Lapse::ZeroUnit) {
             return Err(Failure::new(
                 MPI_ERR_DISP,
                 format_args!("the displacement unit {} is not positive", self.unit),
@@ -51,6 +72,11 @@ impl Wish {
             *output(win, "win")? = handles().win_null;
             Hints::at_creation(self.info, self.flavour)?
         };
+        let is_unbounded =
+            self.flavour == MPI_WIN_FLAVOR_CREATE && (len >= UNBOUNDED || self.base.is_null() && len != 0);
+        if is_unbounded && tolerates(Lapse::WholeAddressSpace) {
+            return Ok((spec(Memory::Unbounded { base: self.base.cast(), len }, self.unit as usize, 1), hints));
+        }
         if self.base.is_null() && (self.allocates() || len != 0) {
             return Err(Failure::new(MPI_ERR_ARG, "the base is a null pointer"));
         }
@@ -64,19 +90,22 @@ impl Wish {
     }
 
     unsafe fn create(self, comm: MPI_Comm, win: *mut MPI_Win) -> Outcome {
-        let host = Host::get()?;
+        Host::with(|_| Ok(()))?;
         // SAFETY: the caller's promise, which for a created window covers its memory. `check` refuses null pointers.
         unsafe {
             let group = Communicator::new(comm)?;
-            let prepared = self.check(win).and_then(|checked| Ok((checked, Members::of(comm)?, host.take_handle()?)));
+            group.await_everybody()?;
+            let prepare = |checked| Ok((checked, Members::of(comm)?, Host::with(Host::make_handle)?));
+            let prepared = self.check(comm, win).and_then(prepare);
             // The other ranks must hear of a failure here, or they would wait for good.
             let tell =
                 |failure: &Failure| drop(Window::create(&group, spec(Memory::Unavailable(failure.to_engine()), 1, 1)));
             let ((spec, hints), members, handle) = prepared.inspect_err(tell)?;
-            let engine = Window::create(&group, spec).inspect_err(|_| drop(host.return_handle(handle)))?;
+            let engine = Window::create(&group, spec).inspect_err(|_| drop(host::free_handle(handle)))?;
             let mut base = self.base;
             if self.allocates() {
-                base = engine.memory().0.cast();
+                base =
+                    if self.size == 0 && hints.is_apart(self.flavour) { null_mut() } else { engine.memory().0.cast() };
                 self.base.cast::<*mut c_void>().write_unaligned(base);
             }
             window::publish(handle, engine, Predefined::new(self.flavour, base, self.size, self.unit), members, hints);
@@ -102,7 +131,10 @@ unsafe fn shared_query<U: TryFrom<usize>>(
         found => found?,
     };
     *unit = found.2.try_into().map_err(|_| Failure::new(MPI_ERR_DISP, "the displacement unit does not fit an int"))?;
-    (*base, *size) = (found.0, found.1 as MPI_Aint);
+    // SAFETY: the caller vouches for the window.
+    let state = unsafe { state(win) }?;
+    let is_null = found.1 == 0 && state.hints.lock().is_apart(state.predefined.flavour);
+    (*base, *size) = (if is_null { null_mut() } else { found.0 }, found.1 as MPI_Aint);
     Ok(())
 }
 
@@ -140,13 +172,5 @@ with_unit!(MPI_Aint: MPI_Win_create_c MPI_Win_allocate_c MPI_Win_allocate_shared
 export! {
     fn MPI_Win_create_dynamic(info: MPI_Info, comm: MPI_Comm, win: *mut MPI_Win) => Blame::Comm(comm), {
         Wish { flavour: MPI_WIN_FLAVOR_DYNAMIC, base: null_mut(), size: 0, unit: 1, info }.create(comm, win)
-    }
-
-    fn MPI_Win_attach(win: MPI_Win, base: *mut c_void, size: MPI_Aint) => Blame::Win(win), {
-        Ok(core(win)?.attach(base.cast(), checked_size(size)?)?)
-    }
-
-    fn MPI_Win_detach(win: MPI_Win, base: *const c_void) => Blame::Win(win), {
-        Ok(core(win)?.detach(base.addr() as u64)?)
     }
 }

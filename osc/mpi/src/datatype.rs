@@ -1,14 +1,17 @@
 //! What is known of each datatype that the program has used.
 //!
-//! A derived datatype is decoded at its first use. The result is set as an attribute, whose delete callback takes it
-//! out of the table before the host can reuse the handle.
+//! A decoded datatype is set as an attribute, whose delete callback takes it out of the table before the host can reuse
+//! the handle. That costs more than decoding a small one, and many are made for a single call. So a small one is kept
+//! only now and then: one that is used again and again is soon kept, and the others pay a fraction.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU32};
 
+use osc::Op;
 use osc::internal::ops::reduce::{Kind, Reduction};
-use osc::{Layout, Op};
 use parking_lot::Mutex;
 
 use crate::decode::{self, Elements, Shape};
@@ -19,7 +22,13 @@ use crate::host::{Host, not_copied};
 use crate::table::Table;
 
 static TYPES: Table<Datatype> = Table::new();
-static KEYVAL: OnceLock<c_int> = OnceLock::new();
+static KEYVAL: AtomicI32 = AtomicI32::new(MPI_KEYVAL_INVALID);
+
+/// A datatype is small up to this [`Shape::effort`].
+const SMALL: usize = 48;
+
+/// One in this many small ones is kept. It is prime, so that no cycle of calls keeps missing a datatype.
+const KEEP_ONE_IN: u32 = 31;
 
 pub struct Datatype {
     /// Its size, if any number of it is one block at offset 0. Else 0.
@@ -34,12 +43,11 @@ pub struct Datatype {
 
 impl Datatype {
     fn new(handle: MPI_Datatype, shape: Shape) -> Box<Self> {
-        let size = shape.bytes.len();
-        let is_dense = shape.extent == size as isize && shape.bytes.blocks().eq(std::iter::once(0..shape.extent));
+        let dense = shape.dense_size().unwrap_or(0);
         let element = shape.elements.one().filter(|_| shape.is_predefined);
-        let whole = |reduction: &Reduction| is_dense && reduction.size() == size;
+        let whole = |reduction: &Reduction| reduction.size() == dense;
         Box::new(Self {
-            dense: if is_dense { size } else { 0 },
+            dense,
             comparable: element.filter(|element| element.is_comparable()).map(|element| element.kind),
             reductions: OPS.map(|(op, _)| element?.allows(op).filter(whole)),
             shape,
@@ -60,47 +68,57 @@ impl Datatype {
         unsafe { TYPES.get(handle.key()) }
     }
 
+    /// The shape of any datatype.
     #[inline]
-    pub unsafe fn get<'a>(handle: MPI_Datatype) -> Outcome<&'a Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::known(handle).map_or_else(|| Self::learn(handle), Ok) }
+    pub unsafe fn shape_of<'a>(handle: MPI_Datatype) -> Outcome<Cow<'a, Shape>> {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { Self::known(handle).map_or_else(|| Self::learn(handle), |known| Ok(Cow::Borrowed(&known.shape))) }
     }
 
-    #[cold]
-    unsafe fn learn<'a>(handle: MPI_Datatype) -> Outcome<&'a Self> {
-        // A second attribute would delete the first while it is in use.
-        static LEARNING: Mutex<()> = Mutex::new(());
+    unsafe fn learn<'a>(handle: MPI_Datatype) -> Outcome<Cow<'a, Shape>> {
+        static DECODED: AtomicU32 = AtomicU32::new(0);
         if handle == handles().datatype_null || handle.key() == 0 {
             return Err(Failure::new(MPI_ERR_TYPE, "a datatype is MPI_DATATYPE_NULL"));
         }
-        let (host, _alone) = (Host::get()?, LEARNING.lock());
-        // SAFETY: the caller's promise. The attribute owns the box.
+        // SAFETY: the caller vouches for the handle.
+        unsafe {
+            if !Host::with(|host| Ok(host.accepts(handle)))? {
+                return Err(Failure::new(MPI_ERR_TYPE, "a datatype is not valid, or has not been committed"));
+            }
+            let shape = decode::shape(handle)?;
+            // Threads may lose each other's counts, which does no harm.
+            let decoded = DECODED.load(Relaxed) + 1;
+            DECODED.store(decoded % KEEP_ONE_IN, Relaxed);
+            if shape.is_predefined || shape.effort > SMALL || decoded == KEEP_ONE_IN {
+                return Self::keep(handle, shape).map(|kept| Cow::Borrowed(&kept.shape));
+            }
+            Ok(Cow::Owned(shape))
+        }
+    }
+
+    #[cold]
+    unsafe fn keep<'a>(handle: MPI_Datatype, shape: Shape) -> Outcome<&'a Self> {
+        // A second attribute would delete the first while it is in use.
+        static KEEPING: Mutex<()> = Mutex::new(());
+        let _alone = KEEPING.lock();
+        // SAFETY: the caller vouches for the handle. The attribute owns the box.
         unsafe {
             if let Some(known) = Self::known(handle) {
                 return Ok(known);
             }
-            if !host.accepts(handle) {
-                return Err(Failure::new(MPI_ERR_TYPE, "a datatype is not valid, or has not been committed"));
-            }
-            let datatype = Box::into_raw(Self::new(handle, decode::shape(handle)?));
+            let datatype = Box::into_raw(Self::new(handle, shape));
             if !(*datatype).shape.is_predefined {
-                let set = passed_on(PMPI_Type_set_attr(handle, *KEYVAL.wait(), datatype.cast()));
+                let set = passed_on(PMPI_Type_set_attr(handle, KEYVAL.load(Relaxed), datatype.cast()));
                 set.inspect_err(|_| drop(Box::from_raw(datatype)))?;
             }
             TYPES.insert(handle.key(), datatype);
             Ok(&*datatype)
         }
     }
-
-    /// The bytes of `count` items. With `whole`, elements include the holes inside them.
-    pub fn layout(&self, count: usize, whole: bool) -> Outcome<Layout> {
-        let item = if whole { self.shape.whole() } else { &self.shape.bytes };
-        Ok(item.clone().repeat(count, self.shape.extent)?)
-    }
 }
 
-unsafe extern "C" fn forget(_: MPI_Datatype, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
-    // SAFETY: `learn` set the attribute to a box, and the datatype is no longer in use.
+unsafe extern "C-unwind" fn forget(_: MPI_Datatype, _: c_int, value: *mut c_void, _: *mut c_void) -> c_int {
+    // SAFETY: `keep` set the attribute to a box, and the datatype is no longer in use.
     let datatype = unsafe { Box::from_raw(value.cast::<Datatype>()) };
     TYPES.remove(datatype.key, &raw const *datatype);
     MPI_SUCCESS
@@ -111,7 +129,7 @@ pub fn register() -> Outcome {
     // SAFETY: MPI is running, the callbacks have the types that it asks for, and the list is a constant.
     unsafe {
         let keyval = ask(|key| PMPI_Type_create_keyval(Some(not_copied), Some(forget), key, null_mut()))?;
-        KEYVAL.get_or_init(|| keyval);
+        KEYVAL.store(keyval, Relaxed);
         let mut count = 0;
         let list = osc_named_types(&raw mut count);
         for named in std::slice::from_raw_parts(list, count) {

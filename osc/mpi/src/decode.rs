@@ -4,10 +4,12 @@ use std::ffi::c_int;
 
 use osc::Layout;
 use osc::internal::ops::datatype::{Combiner, Dialect, Recipe};
+use osc::internal::ops::nesting::{self, Decoder, Opened};
 
+use crate::contents::Contents;
 use crate::datatype::Datatype;
 use crate::element::Element;
-use crate::failure::{Failure, Outcome, ask, passed_on};
+use crate::failure::{Failure, Outcome, ask};
 use crate::ffi::*;
 
 const DIALECT: Dialect = Dialect {
@@ -48,16 +50,31 @@ impl Elements {
 pub struct Shape {
     pub bytes: Layout,
     /// With the holes inside its elements, if they have any.
-    padded: Option<Layout>,
+    padded: Option<Box<Layout>>,
     pub extent: isize,
     pub elements: Elements,
     pub is_predefined: bool,
+    /// How many numbers and datatypes had to be read to decode it.
+    pub effort: usize,
 }
 
 impl Shape {
+    /// The bytes of `count` items. With `whole`, elements include the holes inside them.
+    #[inline]
+    pub fn layout(&self, count: usize, whole: bool) -> Outcome<Layout> {
+        let item = if whole { self.whole() } else { &self.bytes };
+        Ok(item.clone().repeat(count, self.extent)?)
+    }
+
+    /// Its size, if any number of it is one block at offset 0.
+    pub fn dense_size(&self) -> Option<usize> {
+        let size = self.bytes.len();
+        (self.extent == size as isize && self.bytes.blocks().eq(std::iter::once(0..self.extent))).then_some(size)
+    }
+
     /// The layout in whole elements, which reductions need.
     pub fn whole(&self) -> &Layout {
-        self.padded.as_ref().unwrap_or(&self.bytes)
+        self.padded.as_deref().unwrap_or(&self.bytes)
     }
 }
 
@@ -76,7 +93,7 @@ pub unsafe fn scalar(handle: MPI_Datatype, element: impl FnOnce(usize) -> Elemen
     // SAFETY: the caller's promise.
     let (size, extent) = unsafe { measure(handle) }?;
     let elements = if size == 0 { Elements::None } else { Elements::One(element(size)) };
-    Ok(Shape { bytes: Layout::contiguous(size), padded: None, extent, elements, is_predefined: true })
+    Ok(Shape { bytes: Layout::contiguous(size), padded: None, extent, elements, is_predefined: true, effort: 0 })
 }
 
 /// A predefined pair, laid out as a C structure.
@@ -95,10 +112,11 @@ pub unsafe fn pair(
     let Some((value, index)) = members else { return unsafe { opaque(handle) } };
     Ok(Shape {
         bytes: Layout::indexed([(0, first), (offset as isize, second)])?,
-        padded: (offset != first).then(|| Layout::contiguous(offset + second)),
+        padded: (offset != first).then(|| Layout::contiguous(offset + second).into()),
         extent,
         elements: Elements::One(Element::pair(name, value, index, offset + second)),
         is_predefined: true,
+        effort: 0,
     })
 }
 
@@ -109,56 +127,120 @@ unsafe fn opaque(handle: MPI_Datatype) -> Outcome<Shape> {
 
 /// Decodes any datatype.
 pub unsafe fn shape(handle: MPI_Datatype) -> Outcome<Shape> {
-    // SAFETY: the caller's promise, and the contents keep their datatypes alive.
-    unsafe {
-        if let Some(known) = Datatype::known(handle) {
-            return Ok(known.shape.clone());
+    // SAFETY: the caller vouches for the handle.
+    unsafe { nesting::decode::<ThisHost>(handle) }
+}
+
+struct ThisHost;
+
+impl Decoder for ThisHost {
+    type Handle = MPI_Datatype;
+    type Contents = (Combiner, Contents);
+    type Shape = Shape;
+    type Error = Failure;
+
+    fn key(handle: MPI_Datatype) -> usize {
+        handle.key()
+    }
+
+    #[inline]
+    unsafe fn open(handle: MPI_Datatype) -> Outcome<Opened<Shape, Self::Contents>> {
+        // SAFETY: the caller vouches for the handle, and the contents keep their datatypes alive.
+        unsafe {
+            if let Some(known) = Datatype::known(handle) {
+                return Ok(Opened::Known(known.shape.clone()));
+            }
+            let contents = Contents::of(handle)?;
+            let Some(combiner) = constructor(contents.combiner) else {
+                return predefined(&contents).map(Opened::Known);
+            };
+            // Most datatypes that are made for one call are made of one that is known.
+            if let [only] = *contents.types
+                && let Some(known) = Datatype::known(only)
+            {
+                return derived(handle, combiner, &contents, &[&known.shape]).map(Opened::Known);
+            }
+            Ok(Opened::Derived((combiner, contents)))
         }
-        let contents = Contents::of(handle)?;
-        let fortran = |name, class| scalar(handle, |size| Element::new(name, class, size));
-        let combiner = match contents.combiner {
-            MPI_COMBINER_NAMED => return opaque(handle),
-            MPI_COMBINER_F90_INTEGER => return fortran("a Fortran integer kind", OSC_SIGNED),
-            MPI_COMBINER_F90_REAL if contents.is_extended() => return fortran("a Fortran real kind", OSC_LONG_DOUBLE),
-            MPI_COMBINER_F90_REAL => return fortran("a Fortran real kind", OSC_REAL),
-            MPI_COMBINER_F90_COMPLEX => {
-                let class = if contents.is_extended() { OSC_LONG_DOUBLE_COMPLEX } else { OSC_COMPLEX };
-                return fortran("a Fortran complex kind", class);
-            }
-            MPI_COMBINER_VALUE_INDEX => return pair("this pair", handle, contents.types[0], contents.types[1]),
-            MPI_COMBINER_DUP => Combiner::Dup,
-            MPI_COMBINER_CONTIGUOUS => Combiner::Contiguous,
-            MPI_COMBINER_VECTOR => Combiner::Vector,
-            MPI_COMBINER_HVECTOR => Combiner::Hvector,
-            MPI_COMBINER_INDEXED => Combiner::Indexed,
-            MPI_COMBINER_HINDEXED => Combiner::Hindexed,
-            MPI_COMBINER_INDEXED_BLOCK => Combiner::IndexedBlock,
-            MPI_COMBINER_HINDEXED_BLOCK => Combiner::HindexedBlock,
-            MPI_COMBINER_STRUCT => Combiner::Struct,
-            MPI_COMBINER_SUBARRAY => Combiner::Subarray,
-            MPI_COMBINER_DARRAY => Combiner::Darray,
-            MPI_COMBINER_RESIZED => Combiner::Resized,
-            other => {
-                return Err(Failure::new(MPI_ERR_TYPE, format_args!("a datatype has the unknown combiner {other}")));
-            }
-        };
-        derived(handle, combiner, &contents)
+    }
+
+    fn children((_, contents): &Self::Contents) -> &[MPI_Datatype] {
+        &contents.types
+    }
+
+    fn close((combiner, contents): &Self::Contents, children: &[&Shape]) -> Outcome<Shape> {
+        // SAFETY: the datatype is being decoded, so it is valid.
+        unsafe { derived(contents.handle, *combiner, contents, children) }
     }
 }
 
-unsafe fn derived(handle: MPI_Datatype, combiner: Combiner, contents: &Contents) -> Outcome<Shape> {
+fn constructor(combiner: c_int) -> Option<Combiner> {
+    Some(match combiner {
+        MPI_COMBINER_DUP => Combiner::Dup,
+        MPI_COMBINER_CONTIGUOUS => Combiner::Contiguous,
+        MPI_COMBINER_VECTOR => Combiner::Vector,
+        MPI_COMBINER_HVECTOR => Combiner::Hvector,
+        MPI_COMBINER_INDEXED => Combiner::Indexed,
+        MPI_COMBINER_HINDEXED => Combiner::Hindexed,
+        MPI_COMBINER_INDEXED_BLOCK => Combiner::IndexedBlock,
+        MPI_COMBINER_HINDEXED_BLOCK => Combiner::HindexedBlock,
+        MPI_COMBINER_STRUCT => Combiner::Struct,
+        MPI_COMBINER_SUBARRAY => Combiner::Subarray,
+        MPI_COMBINER_DARRAY => Combiner::Darray,
+        MPI_COMBINER_RESIZED => Combiner::Resized,
+        _ => return None,
+    })
+}
+
+/// A predefined datatype that is not in the library's list.
+unsafe fn predefined(contents: &Contents) -> Outcome<Shape> {
+    let handle = contents.handle;
+    // Whether a Fortran precision and range select the x87 format.
+    let is_extended = matches!(*contents.integers, [digits, range]
+        if digits <= EXTENDED_DIGITS && (digits > DOUBLE_DIGITS || range > -f64::MIN_10_EXP));
+    // SAFETY: the caller vouches for the datatype, and the contents keep theirs alive.
+    unsafe {
+        let fortran = |name, class| scalar(handle, |size| Element::new(name, class, size));
+        match contents.combiner {
+            MPI_COMBINER_NAMED => opaque(handle),
+            MPI_COMBINER_F90_INTEGER => fortran("a Fortran integer kind", OSC_SIGNED),
+            MPI_COMBINER_F90_REAL => {
+                fortran("a Fortran real kind", if is_extended { OSC_LONG_DOUBLE } else { OSC_REAL })
+            }
+            MPI_COMBINER_F90_COMPLEX => {
+                fortran("a Fortran complex kind", if is_extended { OSC_LONG_DOUBLE_COMPLEX } else { OSC_COMPLEX })
+            }
+            MPI_COMBINER_VALUE_INDEX => pair("this pair", handle, contents.types[0], contents.types[1]),
+            other => Err(Failure::new(MPI_ERR_TYPE, format_args!("a datatype has the unknown combiner {other}"))),
+        }
+    }
+}
+
+unsafe fn derived(
+    handle: MPI_Datatype,
+    combiner: Combiner,
+    contents: &Contents,
+    children: &[&Shape],
+) -> Outcome<Shape> {
     // SAFETY: the caller's promise.
     let (size, extent) = unsafe { measure(handle) }?;
-    let empty =
-        Shape { bytes: Layout::contiguous(0), padded: None, extent, elements: Elements::None, is_predefined: false };
+    let own_effort = contents.integers.len() + contents.addresses.len() + contents.counts.len() + children.len();
+    let effort = children.iter().fold(own_effort, |effort, child| effort.saturating_add(child.effort));
+    let empty = Shape {
+        bytes: Layout::contiguous(0),
+        padded: None,
+        extent,
+        elements: Elements::None,
+        is_predefined: false,
+        effort,
+    };
     if size == 0 {
         return Ok(empty);
     }
-    // SAFETY: the contents keep their datatypes alive.
-    let children = contents.types.iter().map(|&child| unsafe { shape(child) }).collect::<Outcome<Vec<_>>>()?;
     let recipe = Recipe::new(combiner, &contents.integers, &contents.addresses, &contents.counts, DIALECT);
-    let layout = |pick: fn(&Shape) -> &Layout| {
-        recipe.layout(&Vec::from_iter(children.iter().map(|child| (pick(child), child.extent))))
+    let layout = |pick: fn(&Shape) -> &Layout| match children {
+        [only] => recipe.layout(&[(pick(only), only.extent)]),
+        _ => recipe.layout(&Vec::from_iter(children.iter().map(|child| (pick(child), child.extent)))),
     };
     let bytes = layout(|child| &child.bytes)?;
     if bytes.len() != size {
@@ -168,78 +250,12 @@ unsafe fn derived(handle: MPI_Datatype, combiner: Combiner, contents: &Contents)
     let used = children.iter().enumerate().filter(|(index, _)| recipe.uses(*index));
     Ok(Shape {
         bytes,
-        padded: children.iter().any(|child| child.padded.is_some()).then(|| layout(Shape::whole)).transpose()?,
+        padded: children
+            .iter()
+            .any(|child| child.padded.is_some())
+            .then(|| layout(Shape::whole).map(Box::new))
+            .transpose()?,
         elements: used.fold(Elements::None, |all, (_, child)| all.and(child.elements)),
         ..empty
     })
-}
-
-/// A constructor's arguments. Dropping them releases the datatypes among them.
-struct Contents {
-    combiner: c_int,
-    integers: Vec<c_int>,
-    addresses: Vec<MPI_Aint>,
-    counts: Vec<MPI_Count>,
-    types: Vec<MPI_Datatype>,
-}
-
-/// The combiner, and the numbers of integers, addresses, large counts and datatypes.
-unsafe fn envelope(handle: MPI_Datatype) -> Outcome<(c_int, [usize; 4])> {
-    let mut lens = [0; 4];
-    let [integers, addresses, _counts, types] = &mut lens;
-    // SAFETY: the caller's promise.
-    let combiner = ask(|combiner| unsafe {
-        #[cfg(large_counts)]
-        return PMPI_Type_get_envelope_c(handle, integers, addresses, _counts, types, combiner);
-        #[cfg(not(large_counts))]
-        return PMPI_Type_get_envelope(handle, integers, addresses, types, combiner);
-    })?;
-    Ok((combiner, lens.map(|len| len as usize)))
-}
-
-impl Contents {
-    unsafe fn of(handle: MPI_Datatype) -> Outcome<Self> {
-        // SAFETY: the caller's promise.
-        let (combiner, lens) = unsafe { envelope(handle) }?;
-        let (mut integers, mut addresses) = (vec![0; lens[0]], vec![0; lens[1]]);
-        let (mut counts, mut types) = (vec![0; lens[2]], vec![handles().datatype_null; lens[3]]);
-        if combiner != MPI_COMBINER_NAMED {
-            let [ni, na, _nc, nt] = lens.map(|len| len as _);
-            let (i, a, _c, t) =
-                (integers.as_mut_ptr(), addresses.as_mut_ptr(), counts.as_mut_ptr(), types.as_mut_ptr());
-            #[cfg(large_counts)]
-            // SAFETY: the arrays have the lengths that the envelope gave.
-            passed_on(unsafe { PMPI_Type_get_contents_c(handle, ni, na, _nc, nt, i, a, _c, t) })?;
-            #[cfg(not(large_counts))]
-            // SAFETY: the arrays have the lengths that the envelope gave.
-            passed_on(unsafe { PMPI_Type_get_contents(handle, ni, na, nt, i, a, t) })?;
-        }
-        Ok(Self { combiner, integers, addresses, counts, types })
-    }
-
-    /// Whether a Fortran precision and range select the x87 format.
-    fn is_extended(&self) -> bool {
-        let &[digits, range] = &self.integers[..] else { return false };
-        digits <= EXTENDED_DIGITS && (digits > DOUBLE_DIGITS || range > -f64::MIN_10_EXP)
-    }
-}
-
-impl Drop for Contents {
-    fn drop(&mut self) {
-        const PREDEFINED: [c_int; 5] = [
-            MPI_COMBINER_NAMED,
-            MPI_COMBINER_F90_INTEGER,
-            MPI_COMBINER_F90_REAL,
-            MPI_COMBINER_F90_COMPLEX,
-            MPI_COMBINER_VALUE_INDEX,
-        ];
-        for child in &mut self.types {
-            // SAFETY: the host gave us a reference to each derived datatype.
-            unsafe {
-                if envelope(*child).is_ok_and(|(combiner, _)| !PREDEFINED.contains(&combiner)) {
-                    PMPI_Type_free(child);
-                }
-            }
-        }
-    }
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use osc::Op;
 use osc::internal::ops::reduce::{Description, Kernel, Kind, Reduction};
+use osc::internal::{Core, Lapse};
 
 use crate::failure::{Failure, Outcome};
 use crate::ffi::*;
@@ -60,6 +61,16 @@ pub fn op(handle: MPI_Op) -> Option<Op> {
     unsafe { BY_HANDLE.get(handle.key()) }.copied()
 }
 
+/// One of the kinds of 1, 2, 4, 8 and 16 bytes.
+fn of_size(size: usize, kinds: [Kind; 5]) -> Option<Kind> {
+    size.is_power_of_two().then(|| kinds.get(size.ilog2() as usize).copied())?
+}
+
+/// The unsigned integer of this size.
+pub fn unsigned(size: usize) -> Option<Kind> {
+    of_size(size, [Kind::U8, Kind::U16, Kind::U32, Kind::U64, Kind::U128])
+}
+
 #[derive(Clone, Copy)]
 pub struct Element {
     pub name: &'static str,
@@ -70,12 +81,10 @@ pub struct Element {
 impl Element {
     /// Where the engine has no arithmetic for it, an element can still be replaced and fetched.
     pub fn new(name: &'static str, class: osc_class, size: usize) -> Self {
-        let sized = |kinds: [Kind; 5]| size.is_power_of_two().then(|| kinds.get(size.ilog2() as usize).copied())?;
-        let unsigned = sized([Kind::U8, Kind::U16, Kind::U32, Kind::U64, Kind::U128]);
         let foreign = |number: osc_foreign| Some(FOREIGN[number as usize]);
         let kind = match (class, size) {
-            (OSC_SIGNED, _) => sized([Kind::I8, Kind::I16, Kind::I32, Kind::I64, Kind::I128]),
-            (OSC_UNSIGNED | OSC_LOGICAL | OSC_BYTE, _) => unsigned,
+            (OSC_SIGNED, _) => of_size(size, [Kind::I8, Kind::I16, Kind::I32, Kind::I64, Kind::I128]),
+            (OSC_UNSIGNED | OSC_LOGICAL | OSC_BYTE, _) => unsigned(size),
             (OSC_REAL, 2) => foreign(OSC_KIND_HALF),
             (OSC_REAL, 4) => Some(Kind::F32),
             (OSC_REAL, 8) => Some(Kind::F64),
@@ -130,9 +139,20 @@ impl Element {
         allowed.then(|| Reduction::new(self.kind, op).ok())?
     }
 
-    pub fn reduction(self, op: Op) -> Outcome<Reduction> {
+    /// The reduction, if MPI defines it or the window tolerates it.
+    pub fn reduction(self, op: Op, core: &Core) -> Outcome<Reduction> {
         let undefined = || format!("{} is not defined on {}", OPS[op as usize].1, self.name);
-        self.allows(op).ok_or_else(|| Failure::new(MPI_ERR_OP, undefined()))
+        let tolerated = || {
+            let as_integer = Reduction::new(self.kind, op).ok();
+            as_integer.filter(|_| matches!(self.class, OSC_BYTE | OSC_LOGICAL) && core.tolerates(Lapse::Operator))
+        };
+        self.allows(op).or_else(tolerated).ok_or_else(|| Failure::new(MPI_ERR_OP, undefined()))
+    }
+
+    /// Whether both are integers of one size, which differ at most in their sign.
+    pub fn is_integer_as(self, other: Self) -> bool {
+        let size = |element: Self| element.kind.comparable_size().ok().filter(|_| element.is_comparable());
+        size(self).is_some() && size(self) == size(other)
     }
 
     /// Whether compare-and-swap applies.

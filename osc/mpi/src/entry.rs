@@ -1,9 +1,11 @@
 //! How functions are exported, and how the host's own are reached behind them.
+//!
+//! An error handler of a C++ program may throw, from our call of it or from within the host. So every function here
+//! and of the host's is `C-unwind`, and nothing catches.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::failure::{self, Blame, Failure, Outcome};
+use crate::failure::{self, Blame, Outcome};
 use crate::ffi::MPI_SUCCESS;
 
 /// Exports each function under its `MPI_` and `PMPI_` names, since Fortran bindings call either. The body gives an
@@ -17,7 +19,7 @@ macro_rules! export {
         const _: () = {
             #[unsafe(export_name = $symbol)]
             #[allow(unused_unsafe, reason = "not every body needs it")]
-            unsafe extern "C" fn exported($($argument: $type),*) -> std::ffi::c_int {
+            unsafe extern "C-unwind" fn exported($($argument: $type),*) -> std::ffi::c_int {
                 // SAFETY: the caller keeps to the MPI standard.
                 unsafe { $crate::entry::guard(stringify!($name), $blame, #[inline(always)] || $body) }
             }
@@ -28,16 +30,28 @@ macro_rules! export {
 /// Calls the function of this name that this library hides. The types are those of its arguments.
 macro_rules! next {
     ($name:ident($($argument:expr => $type:ty),*)) => {{
-        static FOUND: std::sync::OnceLock<unsafe extern "C" fn($($type),*) -> std::ffi::c_int> =
+        static FOUND: std::sync::OnceLock<unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int> =
             std::sync::OnceLock::new();
         FOUND.get_or_init(|| $crate::entry::hidden(concat!(stringify!($name), "\0")))($($argument),*)
     }};
 }
 
-/// Runs the body of an exported function, and turns its failure or panic into an MPI error.
+/// Runs the body of an exported function, and turns its failure into an MPI error.
 #[inline(always)]
 pub fn guard(call: &'static str, blame: Blame, body: impl FnOnce() -> Outcome) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| Err(Failure::panicked(panic))) {
+    /// Dropped only by unwinding. A panic must not reach the program, which could catch it as if it were its own.
+    struct StopOnPanic;
+    impl Drop for StopOnPanic {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                std::process::abort();
+            }
+        }
+    }
+    let on_unwinding = StopOnPanic;
+    let outcome = body();
+    std::mem::forget(on_unwinding);
+    match outcome {
         Ok(()) => MPI_SUCCESS,
         Err(failure) => failure.raise(call, blame),
     }

@@ -1,6 +1,5 @@
 //! Errors, and their way to the right error handler.
 
-use std::any::Any;
 use std::ffi::c_int;
 use std::fmt;
 use std::io::Write;
@@ -37,13 +36,6 @@ impl Failure {
         Self(Box::new(Details { code: class, cause: Some(cause.to_string()) }))
     }
 
-    #[cold]
-    #[inline(never)]
-    pub fn panicked(panic: Box<dyn Any + Send>) -> Self {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Self::new(MPI_ERR_INTERN, format_args!("internal error: {}", text.unwrap_or("a panic")))
-    }
-
     /// For the other ranks of a collective call.
     pub fn to_engine(&self) -> osc::Error {
         let reason = self.0.cause.clone().unwrap_or_else(|| format!("the host MPI gave error {}", self.0.code));
@@ -69,7 +61,6 @@ impl Failure {
                     say(format_args!("{call}: {cause}"));
                 }
             };
-            let comm_is_fatal = |comm| is_fatal(|handler| PMPI_Comm_get_errhandler(comm, handler));
             let comm = match blame {
                 Blame::Win(win) if window::state(win).is_ok() => {
                     explain(is_fatal(|handler| PMPI_Win_get_errhandler(win, handler)));
@@ -77,6 +68,8 @@ impl Failure {
                     return code;
                 }
                 Blame::Comm(comm) if comm != known.comm_null => comm,
+                // With only sessions it would go to the initial handler, which is fatal.
+                _ if !host::has_world() => stop(format_args!("{call}: {cause}")),
                 // MPI 4 names MPI_COMM_SELF and MPI 3 the world, so a program may have prepared either.
                 _ if !comm_is_fatal(known.comm_self) => known.comm_self,
                 _ => known.comm_world,
@@ -88,9 +81,19 @@ impl Failure {
     }
 }
 
+/// Whether a handler ends the job.
+pub fn ends_the_job(handler: MPI_Errhandler) -> bool {
+    handler == handles().errors_are_fatal || handler == handles().errors_abort
+}
+
+pub unsafe fn comm_is_fatal(comm: MPI_Comm) -> bool {
+    // SAFETY: the caller vouches for the communicator.
+    is_fatal(|handler| unsafe { PMPI_Comm_get_errhandler(comm, handler) })
+}
+
 fn is_fatal(get: impl FnOnce(*mut MPI_Errhandler) -> c_int) -> bool {
     let Ok(mut handler) = ask(get) else { return true };
-    let fatal = handler == handles().errors_are_fatal || handler == handles().errors_abort;
+    let fatal = ends_the_job(handler);
     // SAFETY: the query gave a reference of our own.
     unsafe { PMPI_Errhandler_free(&raw mut handler) };
     fatal
@@ -141,7 +144,7 @@ pub unsafe fn output<'a, T>(pointer: *mut T, name: &'static str) -> Outcome<&'a 
 }
 
 /// One line in one write, so that ranks do not interleave.
-fn say(text: fmt::Arguments<'_>) {
+pub fn say(text: fmt::Arguments<'_>) {
     let _ = std::io::stderr().write_all(format!("osc: {text}\n").as_bytes());
 }
 

@@ -53,6 +53,17 @@ const KEYS: [Key; 9] = [
     },
 ];
 
+/// The value of a key, if the info is not `MPI_INFO_NULL` and has one.
+pub unsafe fn info_value(info: MPI_Info, key: &CStr) -> Outcome<Option<String>> {
+    if info == handles().info_null {
+        return Ok(None);
+    }
+    let (mut text, room) = ([0u8; MPI_MAX_INFO_VAL as usize + 1], MPI_MAX_INFO_VAL - 1);
+    // SAFETY: the caller vouches for the info, and `text` has room for the value and its end.
+    let found = ask(|found| unsafe { PMPI_Info_get(info, key.as_ptr(), room, text.as_mut_ptr().cast(), found) })?;
+    Ok((found != 0).then(|| CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned()))
+}
+
 /// The valid values that the program has given, by key.
 #[derive(Default)]
 pub struct Hints([Option<String>; KEYS.len()]);
@@ -69,18 +80,11 @@ impl Hints {
     }
 
     unsafe fn update(&mut self, info: MPI_Info, first: usize) -> Outcome {
-        if info == handles().info_null {
-            return Ok(());
-        }
-        let mut text = [0u8; MPI_MAX_INFO_VAL as usize + 1];
         for (key, slot) in KEYS.iter().zip(&mut self.0).skip(first) {
-            let (name, room) = (key.name.as_ptr(), MPI_MAX_INFO_VAL - 1);
-            // SAFETY: the caller's promise, and `text` has room for the value and its end.
-            if ask(|found| unsafe { PMPI_Info_get(info, name, room, text.as_mut_ptr().cast(), found) })? != 0 {
-                let value = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
-                if (key.is_valid)(value.trim()) {
-                    *slot = Some(value.trim().into());
-                }
+            // SAFETY: the caller vouches for the info.
+            let value = unsafe { info_value(info, key.name) }?;
+            if let Some(value) = value.as_deref().map(str::trim).filter(|value| (key.is_valid)(value)) {
+                *slot = Some(value.into());
             }
         }
         Ok(())
@@ -88,6 +92,11 @@ impl Hints {
 
     pub fn is_contiguous(&self) -> bool {
         self.0[NONCONTIGUOUS].as_deref() != Some("true")
+    }
+
+    /// Whether the window is a shared one whose parts are not contiguous. Hosts give an empty part of that a null base.
+    pub fn is_apart(&self, flavour: c_int) -> bool {
+        flavour == MPI_WIN_FLAVOR_SHARED && !self.is_contiguous()
     }
 
     pub fn alignment(&self) -> usize {

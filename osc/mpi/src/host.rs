@@ -1,99 +1,79 @@
-//! Living beside the host MPI: checking that it is the right one, starting and ending with it, and its empty windows.
+//! Living beside the host MPI: starting and ending with it, and its empty windows.
+//!
+//! The library starts on every rank when MPI does, and keeps no handle for later. So it takes the same handles of the
+//! host's on every rank, and those that the program is given stay as equal across ranks as they would be without it.
 
-use std::collections::BTreeSet;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
-use std::sync::{Once, OnceLock};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use osc::internal::progress;
 use parking_lot::{Mutex, RwLock};
 
 use crate::failure::{Blame, Failure, Outcome, ask, passed_on, stop};
+use crate::family::check_library;
 use crate::ffi::*;
+use crate::sessions::{self, Session};
 use crate::{datatype, element};
 
-pub const NOT_RUNNING: &str = "windows need MPI_Init or MPI_Init_thread to have been called, and not MPI_Finalize";
+pub const NOT_RUNNING: &str = "windows need MPI to have been started, by MPI_Init or a session, and not finalized";
 
-/// How many unused handles are kept. Making one costs more than making the engine's window.
-const SPARE_HANDLES: usize = 8;
+/// There is one while the library is running. Whoever uses it holds it for reading, so that it cannot end meanwhile.
+static HOST: RwLock<Option<Host>> = RwLock::new(None);
 
-/// Whether `MPI_Finalize` has begun. A probe holds it for reading, so that one cannot overlap the other.
-pub static FINALIZED: RwLock<bool> = RwLock::new(false);
-static HOST: OnceLock<Host> = OnceLock::new();
-
-pub struct Host(Mutex<Shared<Private>>);
-
-struct Private {
-    /// This process alone, with errors returned.
-    comm: MPI_Comm,
-    spare: Vec<MPI_Win>,
+pub struct Host {
+    /// This process alone, with errors returned. The lock keeps threads' collective calls on it apart.
+    comm: Mutex<Shared<MPI_Comm>>,
+    /// The library's own, once the program has opened one.
+    session: Option<Session>,
+    /// Whether the host's progress loop serves the engine's messages.
+    in_host_loop: Mutex<bool>,
 }
 
 export! {
     fn MPI_Init(argc: *mut c_int, argv: *mut *mut *mut c_char) => Blame::Nobody, {
         check_library();
-        passed_on(next!(PMPI_Init(argc => *mut c_int, argv => *mut *mut *mut c_char))).map(|()| end_at_finalize())
+        passed_on(next!(PMPI_Init(argc => *mut c_int, argv => *mut *mut *mut c_char)))?;
+        world_has_started()
     }
 
     fn MPI_Init_thread(argc: *mut c_int, argv: *mut *mut *mut c_char, required: c_int, provided: *mut c_int)
     => Blame::Nobody, {
         check_library();
-        let code = next!(PMPI_Init_thread(
+        passed_on(next!(PMPI_Init_thread(
             argc => *mut c_int, argv => *mut *mut *mut c_char, required => c_int, provided => *mut c_int
-        ));
-        passed_on(code).map(|()| end_at_finalize())
+        )))?;
+        world_has_started()
     }
 }
 
-/// Stops the process if its MPI is not the one whose handles and constants were compiled in.
-fn check_library() {
-    let (mut text, mut version, mut ignored) = (vec![0u8; 1 << 16], 0, 0);
-    // SAFETY: both may be called at any time, in every ABI, and no MPI's description is this long.
-    unsafe {
-        PMPI_Get_library_version(text.as_mut_ptr().cast(), &raw mut ignored);
-        PMPI_Get_version(&raw mut version, &raw mut ignored);
-    }
-    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
-    let libraries = mpi_libraries();
-    let found = if text.contains("Open MPI") != cfg!(open_mpi) || version != MPI_VERSION {
-        text.split([',', '\n']).next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
-    } else if libraries.len() > 1 {
-        format!("another MPI as well ({})", Vec::from_iter(libraries).join(" and "))
-    } else {
-        return;
-    };
-    let family = if cfg!(open_mpi) { "Open MPI" } else { "MPICH" };
-    stop(format_args!(
-        "wrong MPI: libosc_mpi.so was built for {family} (MPI {MPI_VERSION}), but this program uses {found}; \
-         rebuild the library with MPICC set to the program's mpicc"
-    ));
+fn world_has_started() -> Outcome {
+    end_at_finalize();
+    Host::with(|_| Ok(()))
 }
 
-/// The MPI libraries that are loaded. A program that loads its own late would be bound to ours by mistake.
-fn mpi_libraries() -> BTreeSet<String> {
-    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
-    let is_mpi = |path: &&str| {
-        let file = path.rsplit('/').next().unwrap_or_default();
-        ["libmpi.so", "libmpich.so", "libmpi_abi.so"].iter().any(|name| file.starts_with(name))
-    };
-    maps.lines().filter_map(|line| line.get(line.find('/')?..)).filter(is_mpi).map(String::from).collect()
+/// Whether `MPI_COMM_WORLD` and `MPI_COMM_SELF` exist.
+pub fn has_world() -> bool {
+    // SAFETY: these two may be called at any time.
+    unsafe { matches!((ask(|flag| PMPI_Initialized(flag)), ask(|flag| PMPI_Finalized(flag))), (Ok(1..), Ok(0))) }
 }
 
 pub fn is_running() -> bool {
-    // SAFETY: these two may be called at any time.
-    unsafe { matches!((ask(|flag| PMPI_Initialized(flag)), ask(|flag| PMPI_Finalized(flag))), (Ok(1..), Ok(0))) }
+    has_world() || sessions::any_open()
 }
 
 /// `MPI_Finalize` starts by deleting the attributes of `MPI_COMM_SELF`, newest first. This one is set as early as
 /// can be, so that libraries can still use their windows in their own callbacks.
 fn end_at_finalize() {
-    extern "C" fn deleted(_: MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+    extern "C-unwind" fn deleted(_: MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
         crate::entry::guard("MPI_Finalize", Blame::Nobody, || {
-            *FINALIZED.write() = true;
-            HOST.get().map_or(Ok(()), Host::end)
+            // It goes on for the program's sessions, on one of its own.
+            if sessions::any_open() { Ok(()) } else { Host::end() }
         })
     }
-    static ONCE: Once = Once::new();
+    static ONCE: std::sync::Once = std::sync::Once::new();
     // SAFETY: MPI is running, and the callbacks have the types that it asks for.
     ONCE.call_once(|| unsafe {
         if let Ok(mut key) = ask(|key| PMPI_Comm_create_keyval(Some(not_copied), Some(deleted), key, null_mut())) {
@@ -104,7 +84,7 @@ fn end_at_finalize() {
 }
 
 /// The copy callback of an attribute that a duplicate does not inherit.
-pub unsafe extern "C" fn not_copied<H>(
+pub unsafe extern "C-unwind" fn not_copied<H>(
     _: H,
     _: c_int,
     _: *mut c_void,
@@ -117,64 +97,101 @@ pub unsafe extern "C" fn not_copied<H>(
     MPI_SUCCESS
 }
 
-impl Host {
-    /// Starts the library, if this is its first window.
-    pub fn get() -> Outcome<&'static Self> {
-        static STARTING: Mutex<()> = Mutex::new(());
-        if let Some(host) = HOST.get() {
-            return Ok(host);
+/// Turns the host's progress engine, for a thread that is inside a call of the program's.
+pub fn poll() {
+    static TURN: AtomicI32 = AtomicI32::new(0);
+    let Some(host) = HOST.try_read_recursive() else { return };
+    match host.as_ref().map(|host| &host.session) {
+        None => {}
+        Some(Some(session)) => session.poll(),
+        Some(None) => {
+            // A probe takes no message. It changes its tag, since one that finds a match may do nothing else.
+            let (tag, mut found, mut status) = (32767 - (TURN.fetch_add(1, Relaxed) & 7), 0, MaybeUninit::uninit());
+            // SAFETY: MPI is running, and this thread may call it.
+            unsafe { PMPI_Iprobe(MPI_ANY_SOURCE, tag, handles().comm_world, &raw mut found, status.as_mut_ptr()) };
         }
-        let _alone = STARTING.lock();
-        HOST.get().map_or_else(|| Self::start().map(|host| HOST.get_or_init(|| host)), Ok)
+    }
+}
+
+impl Host {
+    /// Runs `body`, having started the library if the call that starts MPI has not.
+    pub fn with<R>(body: impl FnOnce(&Self) -> Outcome<R>) -> Outcome<R> {
+        if let Some(host) = &*HOST.read_recursive() {
+            return body(host);
+        }
+        let mut slot = HOST.write();
+        if slot.is_none() {
+            *slot = Some(Self::start()?);
+        }
+        drop(slot);
+        Self::with(body)
     }
 
     fn start() -> Outcome<Self> {
         check_library();
-        if !is_running() {
+        let (comm, session) = if has_world() {
+            end_at_finalize();
+            // SAFETY: MPI is running. Unlike a duplicate, a split runs none of the program's attribute callbacks.
+            (ask(|comm| unsafe { PMPI_Comm_split(handles().comm_self, 0, 0, comm) })?, None)
+        } else if sessions::any_open() {
+            Session::open().map(|(session, comm)| (comm, Some(session)))?
+        } else {
             stop(format_args!("{NOT_RUNNING}"));
-        }
-        end_at_finalize();
+        };
+        // SAFETY: the communicator is ours.
+        passed_on(unsafe { PMPI_Comm_set_errhandler(comm, handles().errors_return) })?;
         element::register();
         datatype::register()?;
-        // SAFETY: MPI is running. Unlike a duplicate, a split runs none of the program's attribute callbacks.
-        let comm = unsafe {
-            let comm = ask(|comm| PMPI_Comm_split(handles().comm_self, 0, 0, comm))?;
-            passed_on(PMPI_Comm_set_errhandler(comm, handles().errors_return))?;
-            comm
-        };
-        progress::join_host_loop();
-        Ok(Self(Mutex::new(Shared(Private { comm, spare: Vec::new() }))))
+        crate::bootstrap::register()?;
+        Ok(Self { comm: Mutex::new(Shared(comm)), session, in_host_loop: Mutex::new(false) })
     }
 
-    fn end(&self) -> Outcome {
-        progress::leave_host_loop();
-        osc::shutdown();
-        let private = &mut self.0.lock().0;
-        let mut comm = std::mem::replace(&mut private.comm, handles().comm_self);
-        // SAFETY: these handles are ours, and nothing uses them any more.
+    /// Moves the library from the world onto a session of its own, since the program's may outlast the world.
+    #[cfg(sessions)]
+    pub fn leave_world() -> Outcome {
+        let mut slot = HOST.write();
+        let Some(host) = slot.as_mut().filter(|host| host.session.is_none()) else { return Ok(()) };
+        let (session, comm) = Session::open()?;
+        host.session = Some(session);
+        let mut old = std::mem::replace(&mut host.comm.get_mut().0, comm);
+        // SAFETY: both communicators are ours, and nothing uses the old one any more.
         unsafe {
-            private.spare.drain(..).try_for_each(|win| free_handle(win))?;
-            passed_on(PMPI_Comm_free(&raw mut comm))
+            passed_on(PMPI_Comm_set_errhandler(comm, handles().errors_return))?;
+            passed_on(PMPI_Comm_free(&raw mut old))
         }
     }
 
-    /// An empty window with no attributes, no name and the default error handler.
-    pub fn take_handle(&self) -> Outcome<MPI_Win> {
-        let private = &mut self.0.lock().0;
-        if let Some(win) = private.spare.pop() {
-            return Ok(win);
+    /// Ends the library, if it is running. A later session can start it again.
+    pub fn end() -> Outcome {
+        let Some(host) = HOST.write().take() else { return Ok(()) };
+        if host.in_host_loop.into_inner() {
+            progress::leave_host_loop();
         }
-        let (info, comm, mut base) = (handles().info_null, private.comm, null_mut::<c_void>());
+        osc::shutdown();
+        let mut comm = host.comm.into_inner().0;
+        // SAFETY: the handle is ours, and nothing uses it any more.
+        passed_on(unsafe { PMPI_Comm_free(&raw mut comm) })?;
+        host.session.map_or(Ok(()), Session::close)
+    }
+
+    /// A new, empty window with the default error handler.
+    pub fn make_handle(&self) -> Outcome<MPI_Win> {
+        // A program with no windows pays nothing for the hook.
+        if !std::mem::replace(&mut *self.in_host_loop.lock(), true) {
+            progress::join_host_loop();
+        }
+        let comm = self.comm.lock();
+        let (info, mut base) = (handles().info_null, null_mut::<c_void>());
         // SAFETY: the window is empty, and the lock keeps other threads' collectives off the communicator.
         unsafe {
             // Open MPI 4 refuses to create a window of one rank, and MPICH crashes when it can allocate no more.
             let made = ask(|win| match cfg!(open_mpi) {
                 true => next!(PMPI_Win_allocate(
-                    0 => MPI_Aint, 1 => c_int, info => MPI_Info, comm => MPI_Comm,
+                    0 => MPI_Aint, 1 => c_int, info => MPI_Info, comm.0 => MPI_Comm,
                     &raw mut base => *mut *mut c_void, win => *mut MPI_Win
                 )),
                 false => next!(PMPI_Win_create(
-                    base => *mut c_void, 0 => MPI_Aint, 1 => c_int, info => MPI_Info, comm => MPI_Comm,
+                    base => *mut c_void, 0 => MPI_Aint, 1 => c_int, info => MPI_Info, comm.0 => MPI_Comm,
                     win => *mut MPI_Win
                 )),
             });
@@ -186,22 +203,11 @@ impl Host {
         }
     }
 
-    /// Takes back a handle that is as [`Self::take_handle`] gave it.
-    pub unsafe fn return_handle(&self, win: MPI_Win) -> Outcome {
-        let private = &mut self.0.lock().0;
-        if private.spare.len() < SPARE_HANDLES && private.comm != handles().comm_self {
-            private.spare.push(win);
-            return Ok(());
-        }
-        // SAFETY: the caller's promise.
-        unsafe { free_handle(win) }
-    }
-
     /// Whether the host would communicate with this datatype. MPI has no call that asks if one is committed.
     pub unsafe fn accepts(&self, datatype: MPI_Datatype) -> bool {
-        let (private, nothing) = (&self.0.lock().0, 0u64);
+        let (comm, nothing) = (self.comm.lock().0, 0u64);
         // SAFETY: a send to nobody reads nothing.
-        unsafe { PMPI_Send((&raw const nothing).cast(), 1, datatype, MPI_PROC_NULL, 0, private.comm) == MPI_SUCCESS }
+        unsafe { PMPI_Send((&raw const nothing).cast(), 1, datatype, MPI_PROC_NULL, 0, comm) == MPI_SUCCESS }
     }
 }
 

@@ -12,19 +12,24 @@
 mod entry;
 
 mod access;
+mod attach;
 mod attributes;
 mod bootstrap;
+mod contents;
 mod create;
 mod datatype;
 mod decode;
 mod element;
 mod failure;
+mod family;
 mod ffi;
 mod groups;
 mod hints;
 mod host;
 mod memory;
 mod request;
+mod sessions;
+mod spawn;
 mod sync;
 mod table;
 mod transfer;

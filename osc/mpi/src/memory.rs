@@ -4,9 +4,8 @@ use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use osc::internal::natural_alignment;
 use parking_lot::Mutex;
-use shm_segment::{Block, Heap};
+use shm_segment::{Heap, NotFreed};
 
 use crate::create::checked_size;
 use crate::failure::{Blame, Failure, Outcome, output, passed_on};
@@ -16,42 +15,29 @@ use crate::hints::Hints;
 /// As good as `malloc`'s.
 const LEAST_ALIGNMENT: usize = 16;
 
-enum Allocation {
-    Shared {
-        _block: Block,
-    },
-    /// Where the shared heap has no room. Windows over it work, by slower paths.
-    Private(Layout),
-}
+/// The blocks for which the shared heap had no room, by address. Windows over them work, by slower paths.
+static PRIVATE: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
 
-static LIVE: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
-
-fn allocate(len: usize, align: usize) -> Outcome<*mut u8> {
-    let align = align.max(natural_alignment(len)).max(LEAST_ALIGNMENT);
-    let (pointer, allocation) = match Heap::global().and_then(|heap| heap.allocate(len, align)) {
-        Ok(block) => (block.as_ptr(), Allocation::Shared { _block: block }),
-        Err(error) => {
-            let layout = Layout::from_size_align(len.max(1), align).ok();
-            // SAFETY: the size is not 0.
-            let private = layout.map(|layout| (unsafe { alloc::alloc(layout) }, Allocation::Private(layout)));
-            private.filter(|private| !private.0.is_null()).ok_or_else(|| Failure::new(MPI_ERR_NO_MEM, error))?
+#[cold]
+fn allocate_private(len: usize, align: usize, refusal: shm_segment::Error) -> Outcome<*mut u8> {
+    if let Ok(layout) = Layout::from_size_align(len.max(1), align.max(LEAST_ALIGNMENT)) {
+        // SAFETY: the size is not 0.
+        let pointer = unsafe { alloc::alloc(layout) };
+        if !pointer.is_null() {
+            PRIVATE.lock().insert(pointer.addr(), layout);
+            return Ok(pointer);
         }
-    };
-    LIVE.lock().insert(pointer.addr(), allocation);
-    Ok(pointer)
+    }
+    Err(Failure::new(MPI_ERR_NO_MEM, refusal))
 }
 
-unsafe fn free(base: *mut c_void) -> Outcome {
-    let allocation = LIVE.lock().remove(&base.addr());
+#[cold]
+unsafe fn free_foreign(base: *mut c_void) -> Outcome {
+    let private = PRIVATE.lock().remove(&base.addr());
     // SAFETY: private memory is freed as it was allocated, and any other is the host's by the caller's promise.
     unsafe {
-        match allocation {
-            Some(Allocation::Shared { .. }) => {}
-            Some(Allocation::Private(layout)) => alloc::dealloc(base.cast(), layout),
-            None if Heap::global().is_ok_and(|heap| heap.segment().offset_of(base.addr()).is_some()) => {
-                let cause = format!("{base:p} is not from MPI_Alloc_mem, or has been freed already");
-                return Err(Failure::new(MPI_ERR_BASE, cause));
-            }
+        match private {
+            Some(layout) => alloc::dealloc(base.cast(), layout),
             None => passed_on(next!(PMPI_Free_mem(base => *mut c_void)))?,
         }
     }
@@ -61,11 +47,22 @@ unsafe fn free(base: *mut c_void) -> Outcome {
 export! {
     fn MPI_Alloc_mem(size: MPI_Aint, info: MPI_Info, base: *mut c_void) => Blame::Nobody, {
         let (len, place) = (checked_size(size)?, output(base.cast(), "baseptr")?);
-        *place = allocate(len, Hints::at_creation(info, MPI_WIN_FLAVOR_ALLOCATE)?.alignment())?;
+        let plain = info == handles().info_null;
+        let align = if plain { 1 } else { Hints::at_creation(info, MPI_WIN_FLAVOR_ALLOCATE)?.alignment() };
+        *place = match Heap::global().and_then(|heap| heap.malloc(len, align)) {
+            Ok(pointer) => pointer,
+            Err(refusal) => allocate_private(len, align, refusal)?,
+        };
         Ok(())
     }
 
     fn MPI_Free_mem(base: *mut c_void) => Blame::Nobody, {
-        free(base)
+        match Heap::global().map_or(Err(NotFreed::Foreign), |heap| heap.free(base.cast())) {
+            Ok(()) => Ok(()),
+            Err(NotFreed::Foreign) => free_foreign(base),
+            Err(NotFreed::NotAllocated) => {
+                Err(Failure::new(MPI_ERR_BASE, format_args!("{base:p} is not from MPI_Alloc_mem, or has been freed already")))
+            }
+        }
     }
 }

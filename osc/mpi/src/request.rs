@@ -11,7 +11,7 @@ use osc::internal::{Core, Pending, Report};
 use crate::failure::{Outcome, output, passed_on};
 use crate::ffi::*;
 
-unsafe extern "C" fn query(_: *mut c_void, status: *mut MPI_Status) -> c_int {
+unsafe extern "C-unwind" fn query(_: *mut c_void, status: *mut MPI_Status) -> c_int {
     // SAFETY: the host passes a status of its own.
     unsafe {
         ((*status).MPI_SOURCE, (*status).MPI_TAG) = (MPI_ANY_SOURCE, MPI_ANY_TAG);
@@ -20,27 +20,37 @@ unsafe extern "C" fn query(_: *mut c_void, status: *mut MPI_Status) -> c_int {
     }
 }
 
-extern "C" fn free(_: *mut c_void) -> c_int {
+extern "C-unwind" fn free(_: *mut c_void) -> c_int {
     MPI_SUCCESS
 }
 
-extern "C" fn cancel(_: *mut c_void, _: c_int) -> c_int {
+extern "C-unwind" fn cancel(_: *mut c_void, _: c_int) -> c_int {
     MPI_SUCCESS
+}
+
+/// Makes a request that has nothing to report.
+#[inline(always)]
+pub unsafe fn start(request: *mut MPI_Request) -> c_int {
+    // SAFETY: the caller gives a place for it, and the callbacks have the types that the host asks for.
+    unsafe { PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request) }
 }
 
 /// Runs an operation, and gives a request for it.
 #[inline(always)]
 pub unsafe fn issue(
     core: &Core,
+    rank: c_int,
     request: *mut MPI_Request,
     operation: impl FnOnce(Report) -> Outcome<Pending>,
 ) -> Outcome {
-    // SAFETY: the caller's promise, and the callbacks have the types that the host asks for.
+    // SAFETY: the caller's promise.
     unsafe {
         let request = output(request, "request")?;
         *request = handles().request_null;
         core.wait_for(operation(Report::ToWaiter)?)?;
-        passed_on(PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request))?;
+        // The program may wait for the request, and then for the target's answer.
+        core.hasten(rank);
+        passed_on(start(request))?;
         passed_on(PMPI_Grequest_complete(*request))
     }
 }

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
-use osc::{Assert, ErrorClass, LockKind};
+use osc::internal::{Core, Lapse};
+use osc::{Assert, LockKind};
 
 use crate::failure::{Blame, Failure, Outcome, output};
 use crate::ffi::*;
@@ -14,11 +15,11 @@ const FENCE: c_int = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MP
 const POST: c_int = MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT;
 
 #[inline(always)]
-fn assertions(given: c_int, allowed: c_int) -> Outcome<Assert> {
-    if given & !allowed != 0 {
+fn assertions(core: &Core, given: c_int, allowed: c_int) -> Outcome<Assert> {
+    if given & !allowed != 0 && !core.tolerates(Lapse::Assertion) {
         return Err(invalid(MPI_ERR_ASSERT, "assertion", given));
     }
-    let one = |mode, assert| if given & mode != 0 { assert } else { Assert::empty() };
+    let one = |mode, assert| if given & allowed & mode != 0 { assert } else { Assert::empty() };
     Ok(one(MPI_MODE_NOCHECK, Assert::NO_CHECK)
         | one(MPI_MODE_NOSTORE, Assert::NO_STORE)
         | one(MPI_MODE_NOPUT, Assert::NO_PUT)
@@ -42,25 +43,27 @@ unsafe fn count_null_lock(win: MPI_Win, change: isize) -> Outcome {
 }
 
 /// A lock on `MPI_PROC_NULL` opens an epoch that the engine knows nothing of, and that has nothing to flush.
-#[cold]
-unsafe fn unless_null_locked(win: MPI_Win, error: osc::Error) -> Outcome {
+#[inline(always)]
+unsafe fn only_null_is_locked(win: MPI_Win, core: &Core) -> Outcome<bool> {
     // SAFETY: the caller's promise.
-    let locked = unsafe { state(win) }?.null_locks.load(Relaxed) != 0;
-    if locked && error.class() == ErrorClass::RmaSync { Ok(()) } else { Err(error.into()) }
+    Ok(!core.is_passive() && unsafe { state(win) }?.null_locks.load(Relaxed) != 0)
 }
 
 export! {
     fn MPI_Win_fence(assert: c_int, win: MPI_Win) => Blame::Win(win), {
-        Ok(core(win)?.fence(assertions(assert, FENCE)?)?)
+        let core = core(win)?;
+        Ok(core.fence(assertions(core, assert, FENCE)?)?)
     }
 
     fn MPI_Win_post(group: MPI_Group, assert: c_int, win: MPI_Win) => Blame::Win(win), {
-        let (core, assert) = (core(win)?, assertions(assert, POST)?);
+        let core = core(win)?;
+        let assert = assertions(core, assert, POST)?;
         state(win)?.members.with_ranks(Role::Origins, group, |ranks| Ok(core.post(ranks, assert)?))
     }
 
     fn MPI_Win_start(group: MPI_Group, assert: c_int, win: MPI_Win) => Blame::Win(win), {
-        let (core, assert) = (core(win)?, assertions(assert, MPI_MODE_NOCHECK)?);
+        let core = core(win)?;
+        let assert = assertions(core, assert, MPI_MODE_NOCHECK)?;
         state(win)?.members.with_ranks(Role::Targets, group, |ranks| Ok(core.start(ranks, assert)?))
     }
 
@@ -79,7 +82,8 @@ export! {
     }
 
     fn MPI_Win_lock(kind: c_int, rank: c_int, assert: c_int, win: MPI_Win) => Blame::Win(win), {
-        let (core, assert) = (core(win)?, assertions(assert, MPI_MODE_NOCHECK)?);
+        let core = core(win)?;
+        let assert = assertions(core, assert, MPI_MODE_NOCHECK)?;
         let kind = match kind {
             MPI_LOCK_EXCLUSIVE => LockKind::Exclusive,
             MPI_LOCK_SHARED => LockKind::Shared,
@@ -93,7 +97,8 @@ export! {
     }
 
     fn MPI_Win_lock_all(assert: c_int, win: MPI_Win) => Blame::Win(win), {
-        Ok(core(win)?.lock_all(assertions(assert, MPI_MODE_NOCHECK)?)?)
+        let core = core(win)?;
+        Ok(core.lock_all(assertions(core, assert, MPI_MODE_NOCHECK)?)?)
     }
 
     fn MPI_Win_unlock_all(win: MPI_Win) => Blame::Win(win), {
@@ -111,11 +116,13 @@ export! {
     }
 
     fn MPI_Win_flush_all(win: MPI_Win) => Blame::Win(win), {
-        core(win)?.flush_all().or_else(|error| unless_null_locked(win, error))
+        let core = core(win)?;
+        if only_null_is_locked(win, core)? { Ok(()) } else { Ok(core.flush_all()?) }
     }
 
     fn MPI_Win_flush_local_all(win: MPI_Win) => Blame::Win(win), {
-        core(win)?.flush_local_all().or_else(|error| unless_null_locked(win, error))
+        let core = core(win)?;
+        if only_null_is_locked(win, core)? { Ok(()) } else { Ok(core.flush_local_all()?) }
     }
 
     fn MPI_Win_sync(win: MPI_Win) => Blame::Win(win), {

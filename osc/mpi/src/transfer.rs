@@ -5,12 +5,12 @@ use std::ptr::null_mut;
 
 use osc::internal::ops::reduce::{Kind, Reduction};
 use osc::internal::ops::update::Action;
-use osc::internal::{Core, Pending, Report};
+use osc::internal::{Core, Lapse, Pending, Report};
 use osc::{Flavour, Layout, Op};
 
 use crate::datatype::Datatype;
 use crate::decode::Elements;
-use crate::element;
+use crate::element::{self, Element};
 use crate::failure::{Failure, Outcome};
 use crate::ffi::*;
 
@@ -82,9 +82,9 @@ impl Side {
             return Ok(Self::unused());
         }
         // SAFETY: the caller's promise.
-        let datatype = unsafe { Datatype::get(datatype) }?;
-        let elements = if count == 0 { Elements::None } else { datatype.shape.elements };
-        Ok(Self { at, layout: datatype.layout(count, whole)?, elements })
+        let shape = unsafe { Datatype::shape_of(datatype) }?;
+        let elements = if count == 0 { Elements::None } else { shape.elements };
+        Ok(Self { at, layout: shape.layout(count, whole)?, elements })
     }
 
     #[inline]
@@ -180,16 +180,21 @@ pub unsafe fn reduce(
     };
     // SAFETY: the caller's promise. The sides have one kind of element, so their blocks are whole numbers of it.
     unsafe {
-        let mut origin = if op == Op::NoOp { Side::unused() } else { Side::new(origin, true)? };
-        let mut result = result.map_or(Ok(Side::unused()), |result| Side::new(result, true))?;
-        let mut remote = Side::target(target, true)?;
+        let sides = |whole| -> Outcome<_> {
+            let origin = if op == Op::NoOp { Side::unused() } else { Side::new(origin, whole)? };
+            let result = result.map_or(Ok(Side::unused()), |result| Side::new(result, whole))?;
+            Ok((origin, result, Side::target(target, whole)?))
+        };
+        let (mut origin, mut result, mut remote) = sides(true)?;
         let elements = remote.elements.and(origin.elements).and(result.elements);
         let reduction = match elements {
-            Elements::One(element) => element.reduction(op)?,
+            Elements::One(element) => element.reduction(op, core)?,
             Elements::None => Reduction::new(Kind::U8, Op::NoOp)?,
-            Elements::Mixed => {
-                return Err(Failure::new(MPI_ERR_TYPE, "the datatypes are not all made of one predefined datatype"));
+            Elements::Mixed if matches!(op, Op::Replace | Op::NoOp) && core.tolerates(Lapse::MixedTypes) => {
+                (origin, result, remote) = sides(false)?;
+                Reduction::new(Kind::U8, op)?
             }
+            Elements::Mixed => mixed_integers(core, remote.elements, [origin.elements, result.elements], op)?,
         };
         if target.rank == MPI_PROC_NULL {
             return Ok(Pending::DONE);
@@ -230,6 +235,20 @@ pub unsafe fn reduce(
     }
 }
 
+/// The reduction of the target's integers, if the other sides' differ from them only in their sign.
+#[cold]
+fn mixed_integers(core: &Core, target: Elements, others: [Elements; 2], op: Op) -> Outcome<Reduction> {
+    let alike = |element: &Element| {
+        others.iter().all(|other| {
+            matches!(other, Elements::None) || other.one().is_some_and(|other| other.is_integer_as(*element))
+        })
+    };
+    match target.one().filter(alike) {
+        Some(element) if core.tolerates(Lapse::MixedTypes) => element.reduction(op, core),
+        _ => Err(Failure::new(MPI_ERR_TYPE, "the datatypes are not all made of one predefined datatype")),
+    }
+}
+
 /// `MPI_Fetch_and_op`.
 #[cold]
 #[inline(never)]
@@ -237,7 +256,7 @@ pub unsafe fn fetch_one(core: &Core, origin: *mut u8, result: *mut u8, target: T
     let one = |at| Buffer { at, count: 1, datatype: target.datatype };
     // SAFETY: the caller's promise.
     unsafe {
-        if !Datatype::get(target.datatype)?.shape.is_predefined {
+        if !Datatype::shape_of(target.datatype)?.is_predefined && !core.tolerates(Lapse::AtomicType) {
             return Err(Failure::new(MPI_ERR_TYPE, "this call takes only predefined datatypes"));
         }
         reduce(core, one(origin), Some(one(result)), target, op, Report::AtFlush).map(drop)
@@ -250,7 +269,11 @@ pub unsafe fn fetch_one(core: &Core, origin: *mut u8, result: *mut u8, target: T
 pub unsafe fn check_swap(core: &Core, has_buffers: bool, target: Target) -> Outcome<Option<Kind>> {
     let unfit = || Failure::new(MPI_ERR_TYPE, "this call takes only predefined integer, logical and byte datatypes");
     // SAFETY: the caller's promise.
-    let kind = unsafe { Datatype::get(target.datatype) }?.comparable.ok_or_else(unfit)?;
+    let shape = unsafe { Datatype::shape_of(target.datatype) }?;
+    let allowed = shape.elements.one().filter(|element| shape.is_predefined && element.is_comparable());
+    // Hosts compare the bytes of anything.
+    let by_bytes = || element::unsigned(shape.dense_size()?).filter(|_| core.tolerates(Lapse::AtomicType));
+    let kind = allowed.map(|element| element.kind).or_else(by_bytes).ok_or_else(unfit)?;
     if target.rank == MPI_PROC_NULL {
         return Ok(None);
     }

@@ -1,18 +1,17 @@
 //! From an `MPI_Win` to the engine's window, and to what this layer keeps beside it.
 
-use std::ffi::c_char;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 
 use osc::internal::{Core, Window};
 use parking_lot::Mutex;
 
+use crate::attach::Overlaps;
 use crate::attributes::Predefined;
-use crate::failure::{Blame, Failure, Outcome, output, passed_on};
+use crate::failure::{Blame, Failure, Outcome, ends_the_job, output, passed_on};
 use crate::ffi::*;
 use crate::groups::Members;
 use crate::hints::Hints;
-use crate::host::{self, Host};
+use crate::host;
 use crate::table::Table;
 
 static CORES: Table<Core> = Table::new();
@@ -26,8 +25,7 @@ pub struct State {
     pub hints: Mutex<Hints>,
     /// How many locks on `MPI_PROC_NULL` are open.
     pub null_locks: AtomicUsize,
-    /// Whether the host's window may have an attribute, a name or a handler, so that it cannot serve again.
-    pub marked: AtomicBool,
+    pub overlaps: Mutex<Overlaps>,
 }
 
 #[inline(always)]
@@ -49,16 +47,10 @@ fn unknown(win: MPI_Win) -> Failure {
     Failure::new(MPI_ERR_WIN, format_args!("the window is {cause}"))
 }
 
-/// Notes that the program is about to change the host's window.
-pub unsafe fn mark(win: MPI_Win) {
-    // SAFETY: an entry lasts until its window is freed.
-    unsafe { STATES.get(win.key()) }.inspect(|state| state.marked.store(true, Relaxed));
-}
-
 pub fn publish(win: MPI_Win, engine: Window, predefined: Predefined, members: Members, hints: Hints) {
     CORES.insert(win.key(), &raw const *engine);
     let (engine, hints) = (Some(engine).into(), hints.into());
-    let state = State { engine, predefined, members, hints, null_locks: 0.into(), marked: false.into() };
+    let state = State { engine, predefined, members, hints, null_locks: 0.into(), overlaps: Mutex::default() };
     STATES.insert(win.key(), Box::into_raw(Box::new(state)));
 }
 
@@ -79,11 +71,7 @@ unsafe fn free(place: &mut MPI_Win) -> Outcome {
     drop(engine);
     // SAFETY: the handle is ours, and the state is the box that `publish` made. Nobody else may be using either.
     unsafe {
-        if state.marked.load(Relaxed) {
-            host::free_handle(win)?;
-        } else {
-            Host::get()?.return_handle(win)?;
-        }
+        host::free_handle(win)?;
         STATES.remove(win.key(), state);
         drop(Box::from_raw(std::ptr::from_ref(state).cast_mut()));
     }
@@ -97,12 +85,10 @@ export! {
     }
 
     fn MPI_Win_set_errhandler(win: MPI_Win, handler: MPI_Errhandler) => Blame::Win(win), {
-        mark(win);
-        passed_on(next!(PMPI_Win_set_errhandler(win => MPI_Win, handler => MPI_Errhandler)))
-    }
-
-    fn MPI_Win_set_name(win: MPI_Win, name: *const c_char) => Blame::Win(win), {
-        mark(win);
-        passed_on(next!(PMPI_Win_set_name(win => MPI_Win, name => *const c_char)))
+        passed_on(next!(PMPI_Win_set_errhandler(win => MPI_Win, handler => MPI_Errhandler)))?;
+        if let Some(core) = CORES.get(win.key()) {
+            core.set_fatal(ends_the_job(handler));
+        }
+        Ok(())
     }
 }

@@ -7,11 +7,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use shm_segment::{Block, Heap};
+use shm_segment::{Block, Heap, natural_alignment};
 
 use super::View;
 use crate::Result;
-use crate::window::natural_alignment;
 
 /// A slice that neighbours can map once it is exposed: the counterpart of `MPI_Alloc_mem`.
 ///

@@ -7,6 +7,7 @@ use mpi::datatype::Datatype;
 use mpi::ffi::{self, MPI_Datatype};
 
 use crate::ops::datatype::{Combiner, Dialect, Recipe};
+use crate::ops::nesting::{Decoder, Opened, decode};
 use crate::{Error, Layout, Result};
 
 const DIALECT: Dialect = Dialect {
@@ -35,7 +36,7 @@ impl Layout {
             return Err(Error::argument("MPI is not initialised, or has been finalised"));
         }
         // SAFETY: MPI is running, and rsmpi's handles are valid.
-        let (bytes, _) = unsafe { decode(datatype.as_raw()) }?;
+        let (bytes, _) = unsafe { decode::<Rsmpi>(datatype.as_raw()) }?;
         // Joining neighbours first lets an element be made of several blocks.
         let joined = Self::indexed(bytes.blocks().map(|block| (block.start, block.len())))?;
         let size = size_of::<T>();
@@ -65,37 +66,78 @@ fn checked(code: c_int) -> Result<()> {
     if code == 0 { Ok(()) } else { Err(Error::system("decoding a datatype", format!("error code {code}"))) }
 }
 
-/// A datatype's bytes and extent.
-///
-/// # Safety
-/// As for [`envelope`].
-unsafe fn decode(handle: MPI_Datatype) -> Result<(Layout, isize)> {
-    let (mut lower, mut extent, mut reach, mut size) = (0, 0, 0, 0);
-    // SAFETY: the caller's promise. The arrays have the envelope's lengths, and derived children are ours to free.
-    unsafe {
-        checked(ffi::MPI_Type_get_extent_x(handle, &raw mut lower, &raw mut extent))?;
-        checked(ffi::MPI_Type_get_true_extent_x(handle, &raw mut lower, &raw mut reach))?;
-        checked(ffi::MPI_Type_size_x(handle, &raw mut size))?;
-        let [combiner, ni, na, nt] = envelope(handle)?;
-        if nt == 0 || size == 0 {
-            if size != 0 && size != reach {
-                return Err(Error::layout("a predefined datatype has a hole inside"));
+/// Decodes a datatype into its bytes and its extent.
+struct Rsmpi;
+
+/// A constructor's arguments. Dropping them releases the datatypes among them.
+struct Contents {
+    combiner: c_int,
+    integers: Vec<c_int>,
+    addresses: Vec<isize>,
+    types: Vec<MPI_Datatype>,
+    extent: isize,
+}
+
+impl Decoder for Rsmpi {
+    type Handle = MPI_Datatype;
+    type Contents = Contents;
+    type Shape = (Layout, isize);
+    type Error = Error;
+
+    fn key(handle: MPI_Datatype) -> usize {
+        const { assert!(size_of::<MPI_Datatype>() <= size_of::<usize>()) };
+        let mut key = 0usize;
+        // SAFETY: a handle is an integer or a pointer, which has no padding and fits.
+        unsafe { (&raw mut key).cast::<MPI_Datatype>().write(handle) };
+        key
+    }
+
+    unsafe fn open(handle: MPI_Datatype) -> Result<Opened<Self::Shape, Contents>> {
+        let (mut lower, mut extent, mut reach, mut size) = (0, 0, 0, 0);
+        // SAFETY: the caller vouches for the handle, and the arrays have the envelope's lengths.
+        unsafe {
+            checked(ffi::MPI_Type_get_extent_x(handle, &raw mut lower, &raw mut extent))?;
+            checked(ffi::MPI_Type_get_true_extent_x(handle, &raw mut lower, &raw mut reach))?;
+            checked(ffi::MPI_Type_size_x(handle, &raw mut size))?;
+            let [combiner, ni, na, nt] = envelope(handle)?;
+            if nt == 0 || size == 0 {
+                if size != 0 && size != reach {
+                    return Err(Error::layout("a predefined datatype has a hole inside"));
+                }
+                return Ok(Opened::Known((Layout::contiguous(size as usize), extent as isize)));
             }
-            return Ok((Layout::contiguous(size as usize), extent as isize));
+            let (mut integers, mut addresses) = (vec![0; ni as usize], vec![0isize; na as usize]);
+            let mut types = vec![handle; nt as usize];
+            let (i, a, t) = (integers.as_mut_ptr(), addresses.as_mut_ptr().cast(), types.as_mut_ptr());
+            checked(ffi::MPI_Type_get_contents(handle, ni, na, nt, i, a, t))?;
+            Ok(Opened::Derived(Contents { combiner, integers, addresses, types, extent: extent as isize }))
         }
-        let (mut integers, mut addresses) = (vec![0; ni as usize], vec![0isize; na as usize]);
-        let mut types = vec![handle; nt as usize];
-        let (i, a, t) = (integers.as_mut_ptr(), addresses.as_mut_ptr().cast(), types.as_mut_ptr());
-        checked(ffi::MPI_Type_get_contents(handle, ni, na, nt, i, a, t))?;
-        let children = types.iter().map(|&child| decode(child)).collect::<Result<Vec<_>>>();
-        for child in types.iter_mut().filter(|child| envelope(**child).is_ok_and(|envelope| envelope[3] != 0)) {
-            ffi::MPI_Type_free(child);
-        }
-        let known = combiners().iter().flatten().find(|known| known.0 == combiner);
+    }
+
+    fn children(contents: &Contents) -> &[MPI_Datatype] {
+        &contents.types
+    }
+
+    fn close(contents: &Contents, children: &[&Self::Shape]) -> Result<Self::Shape> {
+        let Contents { combiner, integers, addresses, extent, .. } = contents;
+        // SAFETY: MPI is running, since it has given the contents.
+        let known = unsafe { combiners() }.iter().flatten().find(|known| known.0 == *combiner);
         let combiner = known.ok_or_else(|| Error::layout(format!("a datatype has the unknown combiner {combiner}")))?.1;
-        let children = children?;
         let children = Vec::from_iter(children.iter().map(|(layout, extent)| (layout, *extent)));
-        Ok((Recipe::new(combiner, &integers, &addresses, &[], DIALECT).layout(&children)?, extent as isize))
+        Ok((Recipe::new(combiner, integers, addresses, &[], DIALECT).layout(&children)?, *extent))
+    }
+}
+
+impl Drop for Contents {
+    fn drop(&mut self) {
+        for child in &mut self.types {
+            // SAFETY: the host gave us a reference to each derived datatype.
+            unsafe {
+                if envelope(*child).is_ok_and(|envelope| envelope[3] != 0) {
+                    ffi::MPI_Type_free(child);
+                }
+            }
+        }
     }
 }
 

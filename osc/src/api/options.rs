@@ -144,7 +144,8 @@ impl Options {
         // A bad alignment stays bad, for all ranks to hear of.
         let align = if self.alignment.is_power_of_two() { self.alignment.max(align_of::<T>()) } else { self.alignment };
         let counters = self.counters.try_into().unwrap_or(u32::MAX);
-        let spec = Spec { memory, unit: size_of::<T>(), align, element: element::describe::<T>(), counters };
+        let spec =
+            Spec { memory, unit: size_of::<T>(), align, element: element::describe::<T>(), counters, lenient: false };
         // SAFETY: the caller's promise.
         unsafe { crate::window::Window::create(comm, spec) }
     }

@@ -15,6 +15,8 @@ type Callback = extern "C" fn() -> c_int;
 
 extern "C" fn poll() -> c_int {
     let port = Port::global();
+    // The program is inside its MPI, perhaps to wait for the answer to an operation that it has not flushed.
+    port.send_gathered();
     let mut served = false;
     // An origin that has had its reply often sends again at once, and the host's loop is slow to come round.
     for _ in 0..BURST {

@@ -1,5 +1,8 @@
 //! From what `MPI_Type_get_contents` says of a derived datatype to its [`Layout`] in bytes, for any MPI's ABI.
 
+use smallvec::{SmallVec, smallvec};
+
+use super::join::Joiner;
 use super::layout::Layout;
 use crate::{Error, Result};
 
@@ -42,20 +45,28 @@ pub type Child<'a> = (&'a Layout, isize);
 pub struct Recipe {
     combiner: Combiner,
     /// In the order of the constructor's parameters.
-    numbers: Vec<i64>,
+    numbers: SmallVec<[i64; 16]>,
     dialect: Dialect,
 }
 
 impl Recipe {
     /// Takes the arrays of `MPI_Type_get_contents`. Only its large-count form has `counts`.
+    #[inline]
     pub fn new(combiner: Combiner, integers: &[i32], addresses: &[isize], counts: &[i64], dialect: Dialect) -> Self {
-        let mut numbers = Vec::from_iter(integers.iter().map(|&integer| integer.into()));
         let place = match combiner {
-            Combiner::Subarray => numbers.len().min(1),
-            Combiner::Darray => numbers.len().min(3),
-            _ => numbers.len(),
+            Combiner::Subarray => integers.len().min(1),
+            Combiner::Darray => integers.len().min(3),
+            _ => integers.len(),
         };
-        numbers.splice(place..place, counts.iter().copied().chain(addresses.iter().map(|&address| address as i64)));
+        let widen = |&integer: &i32| i64::from(integer);
+        let all = (integers[..place].iter().map(widen))
+            .chain(counts.iter().copied())
+            .chain(addresses.iter().map(|&address| address as i64))
+            .chain(integers[place..].iter().map(widen));
+        // Quicker than extending it, which checks for room at each number.
+        let mut numbers = smallvec![0; integers.len() + addresses.len() + counts.len()];
+        let places = numbers.as_mut_slice();
+        all.enumerate().for_each(|(index, number)| places[index] = number);
         Self { combiner, numbers, dialect }
     }
 
@@ -92,31 +103,33 @@ impl Recipe {
             }
             IndexedBlock | HindexedBlock => {
                 let (count, len) = (numbers.count()?, numbers.one()?);
-                blocks(numbers.take(count)?.iter().map(|&offset| (offset, len, child)), unit)
+                let row = row(child, len)?;
+                blocks(numbers.take(count)?.iter().map(|&offset| (offset, 1, (&row, 0))), unit)
             }
             Subarray => {
                 let axes = numbers.count()?;
                 let (sizes, subsizes, starts) = (numbers.take(axes)?, numbers.take(axes)?, numbers.take(axes)?);
-                self.array(child, sizes, numbers.one()?, |axis, inner| {
-                    row(inner, subsizes[axis])?.shift(times(starts[axis], inner.1)?)
+                self.array(child, sizes, numbers.one()?, |axis, layout, stride| {
+                    layout.repeat_in_place(unsigned(subsizes[axis])?, stride)?;
+                    layout.shift_in_place(times(starts[axis], stride)?)
                 })
             }
             Darray => self.distributed(child, numbers),
         }
     }
 
-    /// Builds an array's layout from its fastest axis outwards. `pick` selects along one axis.
+    /// Builds an array's layout from its fastest axis outwards. `pick` extends it along one axis, of this stride.
     fn array(
         &self,
         child: Child<'_>,
         sizes: &[i64],
         order: i64,
-        pick: impl Fn(usize, Child<'_>) -> Result<Layout>,
+        pick: impl Fn(usize, &mut Layout, isize) -> Result<()>,
     ) -> Result<Layout> {
         let (mut layout, mut stride) = (child.0.clone(), child.1);
         for step in 0..sizes.len() {
             let axis = if order == self.dialect.order_c { sizes.len() - 1 - step } else { step };
-            layout = pick(axis, (&layout, stride))?;
+            pick(axis, &mut layout, stride)?;
             stride = times(sizes[axis], stride)?;
         }
         Ok(layout)
@@ -131,7 +144,7 @@ impl Recipe {
             return Err(malformed());
         }
         let Dialect { block, cyclic, default_argument, .. } = self.dialect;
-        self.array(child, sizes, numbers.one()?, |axis, inner| {
+        let along = |axis: usize, inner: Child<'_>| {
             let (size, processes) = (sizes[axis], grid[axis]);
             // The process grid is row-major, whatever the array's order.
             let place = grid[axis + 1..].iter().fold(rank, |rank, processes| rank / processes) % processes;
@@ -149,6 +162,10 @@ impl Recipe {
                 (times(first, inner.1)?, row(inner, len)?.repeat(unsigned(whole)?, times(period, inner.1)?)?),
                 (times(rest, inner.1)?, row(inner, size - rest)?),
             ])
+        };
+        self.array(child, sizes, numbers.one()?, |axis, layout, stride| {
+            *layout = along(axis, (layout, stride))?;
+            Ok(())
         })
     }
 }
@@ -188,9 +205,19 @@ fn row((layout, extent): Child<'_>, count: i64) -> Result<Layout> {
 }
 
 /// Rows given as offset, count and type.
-fn blocks<'a>(rows: impl Iterator<Item = (i64, i64, Child<'a>)>, unit: isize) -> Result<Layout> {
-    let parts = rows.map(|(offset, count, child)| Ok((times(offset, unit)?, row(child, count)?)));
-    Layout::concat(parts.collect::<Result<Vec<_>>>()?)
+fn blocks<'a>(rows: impl ExactSizeIterator<Item = (i64, i64, Child<'a>)>, unit: isize) -> Result<Layout> {
+    let mut joiner = Joiner::with_capacity(rows.len());
+    for (offset, count, child @ (layout, extent)) in rows {
+        let offset = times(offset, unit)?;
+        if count == 1 {
+            joiner.push(offset, layout)?;
+        } else if layout.as_block() == Some(0) && layout.len() as isize == extent {
+            joiner.push_block(offset, unsigned(times(count, extent)? as i64)?)?;
+        } else {
+            joiner.push(offset, &row(child, count)?)?;
+        }
+    }
+    joiner.finish()
 }
 
 #[cfg(test)]

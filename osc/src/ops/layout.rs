@@ -1,14 +1,13 @@
 //! Which elements of a buffer or window an operation covers, and in what order.
 
+use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::join::Joiner;
 use crate::{Error, Result};
-
-/// Bounds the recursion that dropping a layout needs.
-const MAX_DEPTH: u16 = 1000;
 
 /// An ordered selection of elements: the counterpart of an MPI derived datatype.
 ///
@@ -24,7 +23,7 @@ const MAX_DEPTH: u16 = 1000;
 /// assert!(column.blocks().eq([1..2, 4..5, 7..8, 10..11]));
 /// # Ok::<(), osc::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Layout {
     pub(super) leaf: Leaf,
     /// Repetitions of the leaf, innermost first. Each count is at least 2.
@@ -32,16 +31,55 @@ pub struct Layout {
     pub(super) offset: isize,
     len: usize,
     span: Range<isize>,
-    depth: u16,
+    /// How many blocks a walk gives.
+    block_count: usize,
+}
+
+impl Clone for Layout {
+    // A derived clone would copy the repeats one by one, out of line.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { leaf: self.leaf.clone(), repeats: SmallVec::from_slice(&self.repeats), span: self.span(), ..*self }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum Leaf {
     Block(usize),
     /// Offsets and lengths, none of them empty.
-    Blocks(Arc<[(isize, usize)]>),
-    /// None of them empty.
-    Parts(Arc<[Layout]>),
+    Blocks(Arc<Vec<(isize, usize)>>),
+    Parts(Parts),
+}
+
+/// Layouts, none of them empty. They may nest to any depth, so nothing may recurse into them.
+#[derive(Clone)]
+pub(super) struct Parts(pub(super) Arc<[Layout]>);
+
+impl Parts {
+    /// Moves out the parts of its parts, unless another layout shares them.
+    fn detach_inner(&mut self, inner: &mut Vec<Parts>) {
+        for part in Arc::get_mut(&mut self.0).unwrap_or_default() {
+            if let Leaf::Parts(parts) = std::mem::replace(&mut part.leaf, Leaf::Block(0)) {
+                inner.push(parts);
+            }
+        }
+    }
+}
+
+impl Drop for Parts {
+    fn drop(&mut self) {
+        let mut inner = Vec::new();
+        self.detach_inner(&mut inner);
+        while let Some(mut parts) = inner.pop() {
+            parts.detach_inner(&mut inner);
+        }
+    }
+}
+
+impl fmt::Debug for Parts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} layouts", self.0.len())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +88,8 @@ pub(super) struct Repeat {
     pub(super) stride: isize,
 }
 
-fn fits<T>(value: Option<T>) -> Result<T> {
+#[inline]
+pub(super) fn fits<T>(value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::layout("its size or an offset overflows"))
 }
 
@@ -63,7 +102,12 @@ impl Layout {
     #[inline]
     pub fn contiguous(len: usize) -> Self {
         let len = len.min(isize::MAX as usize);
-        Self { leaf: Leaf::Block(len), repeats: SmallVec::new(), offset: 0, len, span: 0..len as isize, depth: 0 }
+        Self::of_leaf(Leaf::Block(len), len, 0..len as isize, usize::from(len != 0))
+    }
+
+    #[inline]
+    pub(super) fn of_leaf(leaf: Leaf, len: usize, span: Range<isize>, block_count: usize) -> Self {
+        Self { leaf, repeats: SmallVec::new(), offset: 0, len, span, block_count }
     }
 
     /// `count` blocks of `block` elements, whose starts are `stride` apart: `MPI_Type_vector`.
@@ -74,22 +118,11 @@ impl Layout {
 
     /// Blocks given as `(offset, len)`, in any order: `MPI_Type_indexed`.
     pub fn indexed(blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
-        let (mut merged, mut len, mut span) = (Vec::<(isize, usize)>::new(), 0isize, None::<Range<isize>>);
-        for (start, size) in blocks.into_iter().filter(|block| block.1 != 0) {
-            let end = fits(start.checked_add_unsigned(size))?;
-            len = fits(len.checked_add_unsigned(size))?;
-            span = Some(span.map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
-            match merged.last_mut() {
-                Some(last) if last.0 + last.1 as isize == start => last.1 += size,
-                _ => merged.push((start, size)),
-            }
+        let mut joiner = Joiner::default();
+        for (start, len) in blocks {
+            joiner.push_block(start, len)?;
         }
-        let Some((&(first, size), span)) = merged.first().zip(span) else { return Ok(Self::contiguous(0)) };
-        let stride = merged.get(1).and_then(|second| second.0.checked_sub(first)).unwrap_or(0);
-        if merged.windows(2).all(|pair| pair[1].1 == size && pair[1].0.checked_sub(pair[0].0) == Some(stride)) {
-            return Self::strided(merged.len(), size, stride)?.shift(first);
-        }
-        Ok(Self { leaf: Leaf::Blocks(merged.into()), len: len as usize, span, ..Self::contiguous(0) })
+        joiner.finish()
     }
 
     /// The box of `subsizes` at `starts` in an array of `sizes` whose last index runs fastest:
@@ -111,32 +144,29 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Each part at its offset, one after another: `MPI_Type_create_struct`. Nesting is limited to 1,000 levels.
+    /// Each part at its offset, one after another: `MPI_Type_create_struct`.
     pub fn concat(parts: impl IntoIterator<Item = (isize, Layout)>) -> Result<Self> {
-        let parts = parts.into_iter().filter(|part| !part.1.is_empty()).map(|(offset, part)| part.shift(offset));
-        let mut parts = parts.collect::<Result<Vec<_>>>()?;
-        if parts.iter().all(|part| part.as_block().is_some()) {
-            return Self::indexed(parts.iter().map(|part| (part.offset, part.len)));
+        let mut joiner = Joiner::default();
+        for (offset, part) in parts {
+            joiner.push(offset, &part)?;
         }
-        if parts.len() == 1 {
-            return Ok(parts.remove(0));
-        }
-        let (mut len, mut span, mut depth) = (0isize, parts[0].span(), 0);
-        for part in &parts {
-            len = fits(len.checked_add_unsigned(part.len))?;
-            span = span.start.min(part.span.start)..span.end.max(part.span.end);
-            depth = depth.max(part.depth + 1);
-        }
-        if depth > MAX_DEPTH {
-            return Err(Error::layout(format!("it nests more than {MAX_DEPTH} deep")));
-        }
-        Ok(Self { leaf: Leaf::Parts(parts.into()), len: len as usize, span, depth, ..Self::contiguous(0) })
+        joiner.finish()
     }
 
     /// `count` copies of this layout, `stride` apart.
+    #[inline]
     pub fn repeat(mut self, count: usize, stride: isize) -> Result<Self> {
+        if count != 1 {
+            self.repeat_in_place(count, stride)?;
+        }
+        Ok(self)
+    }
+
+    /// After an error the layout must not be used.
+    pub(super) fn repeat_in_place(&mut self, count: usize, stride: isize) -> Result<()> {
         if count == 0 || self.is_empty() {
-            return Ok(Self::contiguous(0));
+            *self = Self::contiguous(0);
+            return Ok(());
         }
         self.len = fits(signed(count)?.checked_mul(self.len as isize))? as usize;
         let reach = fits(stride.checked_mul(count as isize - 1))?;
@@ -147,17 +177,26 @@ impl Layout {
             (Some(inner), _) if inner.stride.checked_mul(inner.count as isize) == Some(stride) => inner.count *= count,
             _ => self.repeats.push(Repeat { count, stride }),
         }
-        Ok(self)
+        // There are no more blocks than elements, whose number fits.
+        self.block_count = if self.as_block().is_some() { 1 } else { self.block_count * count };
+        Ok(())
     }
 
     /// This layout, moved by `offset`.
+    #[inline]
     pub fn shift(mut self, offset: isize) -> Result<Self> {
+        self.shift_in_place(offset)?;
+        Ok(self)
+    }
+
+    #[inline]
+    pub(super) fn shift_in_place(&mut self, offset: isize) -> Result<()> {
         if !self.is_empty() {
             self.span = fits(self.span.start.checked_add(offset))?..fits(self.span.end.checked_add(offset))?;
             // The span has been checked, and the sum with a leaf's own offsets lies within it.
             self.offset = self.offset.wrapping_add(offset);
         }
-        Ok(self)
+        Ok(())
     }
 
     /// How many elements it covers.
@@ -185,6 +224,17 @@ impl Layout {
         })
     }
 
+    #[inline]
+    pub(crate) fn block_count(&self) -> usize {
+        self.block_count
+    }
+
+    /// Whether it is one block, or repetitions of one.
+    #[inline]
+    pub(crate) fn is_regular(&self) -> bool {
+        matches!(self.leaf, Leaf::Block(_))
+    }
+
     /// Its offset, if it is one block.
     #[inline]
     pub(crate) fn as_block(&self) -> Option<isize> {
@@ -206,11 +256,12 @@ pub(super) mod tests {
             (Layout::indexed(blocks).unwrap(), offsets)
         });
         leaf.prop_recursive(4, 24, 3, move |inner| {
-            let repeated =
-                (inner.clone(), 0..4usize, -6..9isize).prop_map(move |((layout, offsets), count, stride)| {
+            let repeated = (inner.clone(), prop_oneof![4 => 0..4usize, 1 => Just(9)], -6..9isize).prop_map(
+                move |((layout, offsets), count, stride)| {
                     let offsets = (0..count as isize).flat_map(|index| moved(&offsets, index * stride)).collect();
                     (layout.repeat(count, stride).unwrap(), offsets)
-                });
+                },
+            );
             let joined = prop::collection::vec((-9..9isize, inner), 0..4).prop_map(move |parts| {
                 let offsets = parts.iter().flat_map(|(by, part)| moved(&part.1, *by)).collect();
                 (Layout::concat(parts.into_iter().map(|(by, part)| (by, part.0))).unwrap(), offsets)
@@ -224,6 +275,15 @@ pub(super) mod tests {
         fn covers_what_its_definition_says((layout, offsets) in layouts()) {
             let span = offsets.iter().min().zip(offsets.iter().max()).map_or(0..0, |(low, high)| *low..high + 1);
             prop_assert_eq!((layout.len(), layout.span()), (offsets.len(), span));
+            prop_assert_eq!(layout.blocks().count(), layout.block_count());
+            let mut listed = Vec::new();
+            let note = |start, len, done| {
+                assert_eq!(done, listed.len());
+                listed.extend(start..start + len as isize);
+                Ok(())
+            };
+            crate::ops::listed::for_each_block(&layout, 1, note).unwrap();
+            prop_assert_eq!(&listed, &offsets);
             prop_assert_eq!(Vec::from_iter(layout.blocks().flatten()), offsets);
         }
     }
@@ -238,13 +298,18 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn overflow_and_misfits_are_refused() {
-        let mut deep = Layout::strided(2, 1, 2);
-        for _ in 0..=MAX_DEPTH {
-            deep = deep.and_then(|inner| Layout::concat([(0, inner), (9, Layout::contiguous(1))]));
+    fn any_depth_is_built_walked_shown_and_dropped() {
+        let mut deep = Layout::strided(100, 1, 2).unwrap();
+        for level in 0..100_000 {
+            deep = Layout::concat([(0, deep), (200 + 2 * level, Layout::contiguous(1))]).unwrap();
         }
+        assert!(deep.blocks().flatten().eq((0..100_100).map(|index| 2 * index)));
+        assert!(format!("{deep:?}").len() < 1000);
+    }
+
+    #[test]
+    fn overflow_and_misfits_are_refused() {
         for layout in [
-            deep,
             Layout::strided(usize::MAX, 1, 1),
             Layout::strided(1, usize::MAX, 1),
             Layout::strided(3, 1, isize::MAX),

@@ -3,8 +3,11 @@
 mod bulk;
 pub mod copy;
 pub mod datatype;
+mod join;
 pub mod kernels;
 pub mod layout;
+pub(crate) mod listed;
+pub mod nesting;
 pub mod reduce;
 pub mod runs;
 pub mod update;

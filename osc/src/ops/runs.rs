@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::layout::{Layout, Leaf};
+use super::layout::{Layout, Leaf, Parts};
 
 /// `count` blocks of `len` bytes, `stride` apart. Neither `count` nor `len` is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +96,19 @@ impl<'a> Runs<'a> {
         }
         Self { stack, scale }
     }
+
+    /// If the next runs come from a list of blocks: takes what is left of it, and gives that with the offset from which
+    /// it counts. Both are in elements.
+    #[inline]
+    pub(super) fn take_rest_of_list(&mut self) -> (isize, &'a [(isize, usize)]) {
+        match self.stack.last() {
+            Some(&Frame { layout: Layout { leaf: Leaf::Blocks(blocks), .. }, level: 0, base, next }) => {
+                self.stack.pop();
+                (base, &blocks[next..])
+            }
+            _ => (0, &[]),
+        }
+    }
 }
 
 impl Iterator for Runs<'_> {
@@ -120,7 +133,9 @@ impl Iterator for Runs<'_> {
                 (Leaf::Blocks(blocks), None) if next < blocks.len() => {
                     break Run::block(base.wrapping_add(blocks[next].0), blocks[next].1);
                 }
-                (Leaf::Parts(parts), None) if next < parts.len() => self.stack.push(Frame::of(&parts[next], base)),
+                (Leaf::Parts(Parts(parts)), None) if next < parts.len() => {
+                    self.stack.push(Frame::of(&parts[next], base))
+                }
                 _ => _ = self.stack.pop(),
             }
         };

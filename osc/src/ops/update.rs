@@ -9,7 +9,7 @@ use super::copy::{self, Strided};
 use super::reduce::{MAX_ELEMENT, Op, Reduction};
 use super::runs::Run;
 use crate::Result;
-use crate::protocol::stripes::{BLOCK, LINE, STRIP, Stripes};
+use crate::protocol::stripes::{BLOCK, Held, LINE, STRIP, Stripes};
 
 /// Up to this size, a contiguous accumulate locks strips and not blocks.
 const BY_STRIP: u64 = 2 * STRIP;
@@ -158,36 +158,72 @@ unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
     target: Strided,
     origin: Strided,
     result: Option<Strided>,
-    Locks { stripes, holder, wait }: &Locks<'_, W>,
+    locks: &Locks<'_, W>,
 ) -> Result<()> {
-    let size = reduction.size();
-
-    let combine = |block: usize, skip: usize, count: usize| {
-        let at = |side: Strided| side.block(block).wrapping_add(skip);
-        // SAFETY: these elements lie in one of the caller's blocks.
-        unsafe { reduction.apply(at(target), at(origin), result.map_or(null_mut(), at), count) };
-    };
     let by_strip = run.count == 1 && run.len as u64 <= BY_STRIP;
-    let shift = if by_strip { STRIP.ilog2() } else { BLOCK.ilog2() };
-    // A lock is kept from one block to the next, so that a scattered update does not pay one for each.
-    let mut held = None;
+    let mut updater = Updater { by_strip, ..Updater::by_block(reduction, locks) };
     for block in 0..run.count {
-        let mut done = 0;
-        while done < run.len {
-            let offset = (run.start(block) as u64).wrapping_add(done as u64);
-            if held.as_ref().is_none_or(|(gate, _)| *gate != offset >> shift) {
-                drop(held.take());
-                let lock =
-                    if by_strip { stripes.strip(offset, *holder, wait) } else { stripes.block(offset, *holder, wait) };
-                held = Some((offset >> shift, lock?));
-            }
-            let room = (1 << shift) - offset % (1 << shift);
-            let count = reduction.elements((run.len - done).min(room as usize));
-            combine(block, done, count);
-            done += count * size;
-        }
+        let result = result.map_or(null_mut(), |result| result.block(block));
+        // SAFETY: it is one of the caller's blocks.
+        unsafe { updater.update(run.start(block) as u64, run.len, target.block(block), origin.block(block), result) }?;
     }
     Ok(())
+}
+
+/// Combines blocks into a target. A lock is kept from one block to the next, so that a scattered update does not pay
+/// one for each.
+pub(super) struct Updater<'a, W> {
+    reduction: &'a Reduction,
+    locks: &'a Locks<'a, W>,
+    by_strip: bool,
+    /// With the number of its strip or block.
+    held: Option<(u64, Held<'a, AtomicU64>)>,
+}
+
+impl<'a, W: Fn(&AtomicU64) -> Result<()>> Updater<'a, W> {
+    pub(super) fn by_block(reduction: &'a Reduction, locks: &'a Locks<'a, W>) -> Self {
+        Self { reduction, locks, by_strip: false, held: None }
+    }
+
+    /// Combines the `len` bytes at `offset` of the window, which are at `target`. `result` may be null.
+    ///
+    /// # Safety
+    /// As for [`apply`].
+    #[inline(always)]
+    pub(super) unsafe fn update(
+        &mut self,
+        offset: u64,
+        len: usize,
+        target: *mut u8,
+        origin: *const u8,
+        result: *mut u8,
+    ) -> Result<()> {
+        let shift = if self.by_strip { STRIP.ilog2() } else { BLOCK.ilog2() };
+        let mut done = 0;
+        while done < len {
+            let at = offset.wrapping_add(done as u64);
+            if self.held.as_ref().is_none_or(|(number, _)| *number != at >> shift) {
+                self.lock(at, at >> shift)?;
+            }
+            let room = (1 << shift) - at % (1 << shift);
+            let count = self.reduction.elements((len - done).min(room as usize));
+            let result = if result.is_null() { result } else { result.wrapping_add(done) };
+            // SAFETY: these elements lie in the caller's block.
+            unsafe { self.reduction.apply(target.add(done), origin.wrapping_add(done), result, count) };
+            done += count * self.reduction.size();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn lock(&mut self, offset: u64, number: u64) -> Result<()> {
+        let Locks { stripes, holder, wait } = self.locks;
+        self.held = None;
+        let held =
+            if self.by_strip { stripes.strip(offset, *holder, wait) } else { stripes.block(offset, *holder, wait) };
+        self.held = Some((number, held?));
+        Ok(())
+    }
 }
 
 /// Stores `new` if the target equals `compare`, and gives the old value. The caller holds the stripe.

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::gathering::Gathering;
 use super::link::Link;
 use super::mailbox;
 use super::node::Neighbour;
@@ -30,21 +31,32 @@ const FOREVER: Duration = Duration::from_secs(3600);
 /// Starts the mailbox's agent, which lives as long as the process.
 pub(super) fn for_mailbox(port: Arc<Port>, me: &'static Neighbour) -> Result<()> {
     let agent = move || {
-        let look = || Some(port.serve()).filter(|round| !round.worked).map(|round| round.again.unwrap_or(FOREVER));
-        run(&port, || false, |nap| mailbox::sleep(me, true, || Some(nap)), |_| mailbox::sleep(me, false, look));
+        let look = || {
+            let round = port.serve();
+            (!round.worked).then(|| soonest(round.again, port.for_mailbox.tick()))
+        };
+        let nap = |nap| mailbox::sleep(me, true, || Some(nap));
+        run(&port, &port.for_mailbox, || false, nap, |_| mailbox::sleep(me, false, look));
     };
     spawn("osc-mailbox", agent).map(drop)
 }
 
 /// Starts the network's agent, which ends when `stop` is set and the link is woken.
 pub(super) fn for_link(port: Arc<Port>, link: Arc<dyn Link>, stop: Arc<AtomicBool>) -> Result<JoinHandle<()>> {
-    spawn("osc-network", move || run(&port, || stop.load(Relaxed), thread::sleep, |limit| link.wait(limit)))
+    spawn("osc-network", move || {
+        run(&port, &port.for_network, || stop.load(Relaxed), thread::sleep, |limit| link.wait(limit))
+    })
 }
 
-fn run(port: &Port, stop: impl Fn() -> bool, nap: impl Fn(Duration), sleep: impl Fn(Duration)) {
+fn soonest(first: Option<Duration>, second: Option<Duration>) -> Duration {
+    first.unwrap_or(FOREVER).min(second.unwrap_or(FOREVER))
+}
+
+fn run(port: &Port, gathering: &Gathering, stop: impl Fn() -> bool, nap: impl Fn(Duration), sleep: impl Fn(Duration)) {
     let (mut polls, mut last_work) = (port.polls.load(Relaxed), None::<Instant>);
     let mut last_nap = Duration::ZERO;
     while !stop() {
+        let batches_due = gathering.tick();
         let seen = std::mem::replace(&mut polls, port.polls.load(Relaxed));
         if seen != polls {
             let unbroken = u128::from(polls.wrapping_sub(seen)) * 4 > last_nap.as_micros();
@@ -64,26 +76,17 @@ fn run(port: &Port, stop: impl Fn() -> bool, nap: impl Fn(Duration), sleep: impl
             // A yield would give a computing thread the core for a whole time slice.
             std::hint::spin_loop();
         } else {
-            sleep(round.again.unwrap_or(FOREVER));
+            sleep(soonest(round.again, batches_due));
         }
     }
 }
 
 fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let builder = thread::Builder::new().name(name.into());
     let agent = move || {
         ask_for_short_slices();
         abort_on_panic("running the progress agent", body);
     };
-    // SAFETY: the sets are plain data, and the mask is this thread's own. The new thread inherits the full one.
-    let spawned = unsafe {
-        let (mut all, mut old) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut old);
-        let spawned = builder.spawn(agent);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &old, std::ptr::null_mut());
-        spawned
-    };
+    let spawned = shm_segment::spawn_without_signals(name, agent);
     spawned.map_err(|error| Error::system("starting the progress agent", error))
 }
 

@@ -19,6 +19,7 @@ pub use super::batch::Merge;
 use super::batch::Records;
 use super::faults::{Asker, Faults, Waiter};
 use super::footprint::{Footprint, Touch};
+use super::gathering::Gatherer;
 use super::grants::{Grant, Grants};
 use super::link::{COPIED_WRITE, Direction, Message, Transfer};
 use super::port::{Port, Route};
@@ -141,6 +142,8 @@ struct State {
     ledger: Ledger<Flight>,
     batch: Batch,
     footprint: Footprint,
+    /// Whether the port will see to it that the batch is sent.
+    watched: bool,
     sequence: u16,
     /// The last number of a direct transfer, which is not in order with requests.
     transferred: u64,
@@ -310,7 +313,13 @@ impl Channel {
     /// # Safety
     /// As for [`Self::push`].
     #[inline(always)]
-    pub unsafe fn join(&self, action: Action, piece: &Piece, waiter: Option<Waiter>, merge: Merge) -> Option<u64> {
+    pub unsafe fn join(
+        self: &Arc<Self>,
+        action: Action,
+        piece: &Piece,
+        waiter: Option<Waiter>,
+        merge: Merge,
+    ) -> Option<u64> {
         let (state, record) = (&mut *self.state.lock(), Record::Access(action, piece.target));
         let could_go_alone = state.batch.records.is_empty() && matches!(self.route, Route::Network(..));
         if could_go_alone && matches!(action, Action::Put | Action::Get)
@@ -386,7 +395,7 @@ impl Channel {
     }
 
     /// Adds [`flag`]s that act before the records to the batch, and gives its number.
-    pub fn mark(&self, flags: u8) -> Result<u64, Refusal> {
+    pub fn mark(self: &Arc<Self>, flags: u8) -> Result<u64, Refusal> {
         let state = &mut *self.state.lock();
         let number = self.open(state)?;
         state.batch.flags |= flags;
@@ -549,7 +558,11 @@ impl Channel {
 
     /// The batch's number, which it is given if it has none.
     #[inline]
-    fn open(&self, state: &mut State) -> Result<u64, Refusal> {
+    fn open(self: &Arc<Self>, state: &mut State) -> Result<u64, Refusal> {
+        if !state.watched {
+            state.watched = true;
+            self.port.watch(&self.route, Arc::<Self>::downgrade(self));
+        }
         if let Some(number) = state.batch.number.filter(|_| !state.cancelled) {
             return Ok(number);
         }
@@ -681,6 +694,16 @@ impl Channel {
         invariant!(flight.is_some(), "number {number} has finished twice");
         state.footprint.forget_up_to(self.done.completed());
         if state.batch.eager {
+            self.seal(state, false);
+        }
+    }
+}
+
+impl Gatherer for Channel {
+    fn send_gathered(self: Arc<Self>) {
+        let state = &mut *self.state.lock();
+        state.watched = false;
+        if !state.batch.records.is_empty() || state.batch.flags != 0 {
             self.seal(state, false);
         }
     }

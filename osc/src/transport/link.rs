@@ -187,6 +187,11 @@ pub unsafe trait Link: Send + Sync {
         None
     }
 
+    /// Whether registering pins the pages, and so is slow.
+    fn pins(&self) -> bool {
+        false
+    }
+
     /// Lets other endpoints reach `len` (not 0) bytes at `base`.
     ///
     /// # Safety

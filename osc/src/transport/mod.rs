@@ -7,6 +7,7 @@ pub mod channel;
 pub mod fabric;
 pub mod faults;
 pub mod footprint;
+pub mod gathering;
 pub mod grants;
 pub mod link;
 pub mod mailbox;

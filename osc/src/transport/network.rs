@@ -14,7 +14,7 @@ use super::link::{Link, Registration};
 use super::port::Port;
 use crate::Result;
 
-/// The memory of the last few allocated windows stays registered, since registering is slow on real hardware.
+/// The memory of the last few allocated windows stays registered where registering pins it, which is slow.
 const SPARES: usize = 4;
 const SPARE_SIZE: usize = 16 << 20;
 
@@ -63,7 +63,7 @@ impl Network {
     /// Keeps a freed window's memory for [`Self::take_spare`].
     pub(crate) fn keep_spare(&self, registration: Registration, block: Arc<Block>) {
         let mut spares = self.spares.lock();
-        if block.len() <= SPARE_SIZE {
+        if self.link.pins() && block.len() <= SPARE_SIZE {
             spares.insert(0, (registration, block));
             spares.truncate(SPARES);
         }

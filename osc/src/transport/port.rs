@@ -8,13 +8,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::agent;
+use super::gathering::{Gatherer, Gathering};
 use super::link::{Endpoint, Failure, Link, Message, Suspect};
 use super::mailbox::{self, Inboxes};
 use super::network::Network;
@@ -23,15 +24,26 @@ use super::wire::{Header, Loss, Purpose};
 use crate::inject::{self, Step};
 use crate::invariant::{abort_on_panic, impossible};
 use crate::settings::Settings;
-use crate::{Error, Result};
+use crate::{Error, Rank, Result};
 
 /// How soon a backlog is tried again.
 const RETRY: Duration = Duration::from_micros(100);
 
+/// Where a message has come from, whatever its header says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Source {
+    Mailbox,
+    Network,
+}
+
 /// A window, as the port sees it.
 pub trait Handler: Send + Sync {
     /// Handles a message that bears the window's token. Says whether [`Handler::tick`] now has work.
-    fn receive(&self, header: Header, body: &[u8]) -> bool;
+    fn receive(&self, source: Source, header: Header, body: &[u8]) -> bool;
+
+    /// Looks, as a long wait does, whether one of the window's ranks is lost.
+    fn has_lost(&self, rank: Rank) -> bool;
 
     /// Hears that a message of the window's, which the port had accepted, could not be sent along `route`.
     fn undelivered(&self, header: Header, route: &Route, failure: Failure);
@@ -59,6 +71,14 @@ impl Route {
         match self {
             Self::Mailbox(_) => mailbox::MAX_MESSAGE,
             Self::Network(link, _) => link.max_message(),
+        }
+    }
+
+    /// Wakes this process's agent for the route's kind.
+    fn wake_agent(&self) {
+        match self {
+            Self::Mailbox(_) => Neighbour::me().map_or((), |me| mailbox::kick(me)),
+            Self::Network(link, _) => link.wake(),
         }
     }
 
@@ -131,6 +151,9 @@ pub struct Port {
     pub(super) polls: AtomicU32,
     service: Mutex<Service>,
     backlog: Mutex<Vec<Delayed>>,
+    /// The open batches, for the mailbox's agent and for the network's.
+    pub(super) for_mailbox: Gathering,
+    pub(super) for_network: Gathering,
     /// Kept after the last window has gone, for the next one.
     network: Mutex<Option<Arc<Network>>>,
 }
@@ -150,9 +173,9 @@ impl Port {
         &PORT
     }
 
-    /// A port on a link of the caller's, for simulating many nodes in one process.
-    pub fn with_link(link: Arc<dyn Link>) -> Result<Arc<Self>> {
-        let port = Arc::<Self>::default();
+    /// A port on a link of the caller's, for simulating many nodes in one process. Batches wait for up to `delay`.
+    pub fn with_link(link: Arc<dyn Link>, delay: Duration) -> Result<Arc<Self>> {
+        let port = Arc::new(Self { for_network: Gathering::new(delay), ..Self::default() });
         port.network_from(|| Ok(link))?;
         Ok(port)
     }
@@ -261,11 +284,23 @@ impl Port {
         backlog.push(Delayed { route: route.clone(), message: message.to_vec(), since: Instant::now() });
         if !self.has_backlog.swap(true, Relaxed) {
             // The agent may be asleep with no time-out.
-            match route {
-                Route::Mailbox(_) => Neighbour::me().map_or((), |me| mailbox::kick(me)),
-                Route::Network(link, _) => link.wake(),
-            }
+            route.wake_agent();
         }
+    }
+
+    /// Sees to it that a batch for `route` does not wait long.
+    pub(super) fn watch(&self, route: &Route, gatherer: Weak<dyn Gatherer>) {
+        let gathering = if matches!(route, Route::Mailbox(_)) { &self.for_mailbox } else { &self.for_network };
+        if gathering.list(gatherer) {
+            route.wake_agent();
+        }
+    }
+
+    /// Sends the batches of all windows, for a thread that has nothing to add to them now.
+    #[inline]
+    pub(crate) fn send_gathered(&self) {
+        self.for_mailbox.send_all();
+        self.for_network.send_all();
     }
 
     /// Serves what has arrived, unless another thread is doing so, and tells the agents to stand back.
@@ -280,6 +315,9 @@ impl Port {
 
     /// As [`Self::poll`], for a thread that will not be back soon.
     pub fn glance(&self) -> bool {
+        if !self.active.load(Relaxed) {
+            return false;
+        }
         let Some(mut service) = self.service.try_lock() else { return false };
         let round = self.round(&mut service);
         // This thread may have taken the message that would have woken the agent, and left it ticks to run.
@@ -288,6 +326,11 @@ impl Port {
             service.link.as_ref().inspect(|link| link.wake());
         }
         round.worked
+    }
+
+    /// Whether the window of this token has lost `rank`, or has ended.
+    pub(crate) fn has_lost(&self, token: u64, rank: Rank) -> bool {
+        self.service.lock().handlers.get(&token).is_none_or(|handler| handler.has_lost(rank))
     }
 
     pub(super) fn serve(&self) -> Round {
@@ -302,16 +345,18 @@ impl Port {
     }
 
     fn run_handlers(&self, Service { handlers, ticking, inboxes, link, .. }: &mut Service) -> Round {
-        let mut receive = |message: &[u8]| {
+        let mut receive = |source: Source, message: &[u8]| {
             if let Some((header, body)) = Header::split(message)
-                && handlers.get(&header.token).is_some_and(|handler| handler.receive(header, body))
+                && handlers.get(&header.token).is_some_and(|handler| handler.receive(source, header, body))
                 && !ticking.contains(&header.token)
             {
                 ticking.push(header.token);
             }
         };
-        let mut worked = inboxes.as_mut().is_some_and(|inboxes| inboxes.poll(&mut receive));
-        if let Some(link) = link.as_ref().filter(|link| link.poll(&mut receive)) {
+        let mut worked = inboxes
+            .as_mut()
+            .is_some_and(|inboxes| inboxes.poll(&mut |message: &[u8]| receive(Source::Mailbox, message)));
+        if let Some(link) = link.as_ref().filter(|link| link.poll(&mut |message| receive(Source::Network, message))) {
             worked = true;
             for lost in link.take_undelivered() {
                 give_back(handlers, &lost.message, &Route::Network(link.clone(), lost.to), lost.failure);

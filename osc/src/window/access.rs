@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use shm_segment::Place;
 
 use super::Core;
+use super::layouts::Layouts;
 use super::peer::Peer;
 use crate::ops::copy;
 use crate::ops::layout::Layout;
@@ -279,7 +280,11 @@ impl Core {
             let bytes = |layout: &Layout| layout.len().saturating_mul(scale);
             return Err(Error::LengthMismatch { local: bytes(local), target: bytes(target) });
         }
+        // A layout may repeat its elements, so its span does not bound its length.
+        if target.len().saturating_mul(scale) > isize::MAX as usize {
+            return Err(Error::layout("its size in bytes overflows"));
+        }
         // SAFETY: the caller's promise, and the sides are of one size.
-        unsafe { self.route_layouts(rank, displacement, target, &action, origin, result, scale, report) }
+        unsafe { self.route_layouts(rank, displacement, &action, Layouts { target, origin, result, scale }, report) }
     }
 }

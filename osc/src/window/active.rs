@@ -34,6 +34,11 @@ impl Groups {
     pub(super) fn is_posted(&self) -> bool {
         self.is_posted.load(Relaxed)
     }
+
+    /// For a window that is being freed.
+    pub(super) fn forget_post(&self) {
+        self.is_posted.store(false, Relaxed);
+    }
 }
 
 /// What this rank has consumed of one peer's toggles. Each is used under the lock of its group.
@@ -61,7 +66,10 @@ impl Core {
     /// Completes every rank's operations since the last fence, and lets new ones follow. Collective.
     #[inline]
     pub fn fence(&self, assert: Assert) -> Result<()> {
-        let before = self.claim_whole("fence", Mode::Fence)?;
+        let before = match self.claim_whole("fence", Mode::Fence) {
+            Ok(before) => before,
+            Err(refusal) => return self.fence_in_epoch(refusal),
+        };
         let after = if assert.contains(Assert::NO_SUCCEED) { Mode::Closed } else { Mode::Fenced };
         if !self.has_channels() {
             // The barrier's own fence completes the operations on mapped memory.
@@ -77,7 +85,7 @@ impl Core {
     /// Opens an exposure epoch for these origins.
     pub fn post(&self, origins: &[Rank], assert: Assert) -> Result<()> {
         let mode = self.epoch.get();
-        if matches!(mode, Mode::Fence | Mode::Broken) {
+        if matches!(mode, Mode::Fence | Mode::Broken) && !self.leave_fence()? {
             return Err(self.in_the_way("post", mode));
         }
         // Another thread may be in `wait`, holding the lock.
@@ -104,7 +112,7 @@ impl Core {
 
     /// Opens an access epoch on these targets, once each has posted.
     pub fn start(&self, targets: &[Rank], assert: Assert) -> Result<()> {
-        let before = self.claim("start", Mode::Closed)?;
+        let before = self.claim_to_open("start")?;
         let mut started = self.groups.started.lock();
         let mark = |peer: &Peer| match peer.access.start() {
             true => Ok(()),
@@ -128,8 +136,9 @@ impl Core {
 
     /// Completes the operations of a [`Self::start`] epoch and ends it, even if they cannot be completed.
     pub fn complete(&self) -> Result<()> {
-        let not_started = |_| self.refuse("complete", format_args!("no start is open"));
-        self.epoch.claim_from(Mode::Started).map_err(not_started)?;
+        if self.epoch.claim_from(Mode::Started).is_err() {
+            return self.close_stray(self.refuse("complete", format_args!("no start is open")));
+        }
         let started = self.groups.started.lock();
         let mut outcome = Ok(());
         if self.network.is_some() || self.has_channels() {
@@ -167,7 +176,7 @@ impl Core {
     fn end_exposure(&self, call: &'static str, now: impl FnOnce(&[Rank]) -> Result<bool>) -> Result<bool> {
         let origins = self.groups.posted.lock();
         if !self.groups.is_posted() {
-            return Err(self.refuse(call, format_args!("no post is open")));
+            return self.close_stray(self.refuse(call, format_args!("no post is open"))).map(|()| true);
         }
         let ended = now(&origins).and_then(|now| {
             if now { self.consume(Signal::Complete, "a complete", &origins).map(|()| true) } else { Ok(false) }

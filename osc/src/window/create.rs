@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, Zeroable};
-use shm_segment::{Block, FileMapping, Handle, Heap};
+use shm_segment::{Block, Capacity, FileMapping, Handle, Heap};
 
 use super::collective::Rounds;
 use super::control::{self, Control, Shape};
 use super::directory::{Directory, Local, Mapped};
 use super::gather::{Stamped, gather_bytes};
+use super::lenient::Leniency;
 use super::memory::{Exposure, Owner, Reach};
 use super::survey::Survey;
 use super::wait::Waiting;
@@ -39,6 +40,8 @@ pub enum Memory {
     Block(Arc<Block>),
     /// Any memory of the caller's.
     Raw { base: *mut u8, len: usize },
+    /// A range of the caller's addresses, of which only some are mapped. Each access is checked when it is made.
+    Unbounded { base: *mut u8, len: usize },
     /// A file, which is made if it is missing.
     File { path: PathBuf, len: usize },
     /// None yet.
@@ -58,7 +61,7 @@ impl Memory {
         match self {
             Self::Allocate { .. } => Flavour::Allocated,
             Self::Shared { .. } => Flavour::Shared,
-            Self::Block(_) | Self::Raw { .. } | Self::Unavailable(_) => Flavour::Created,
+            Self::Block(_) | Self::Raw { .. } | Self::Unbounded { .. } | Self::Unavailable(_) => Flavour::Created,
             Self::File { .. } => Flavour::File,
             Self::Dynamic => Flavour::Dynamic,
         }
@@ -66,7 +69,11 @@ impl Memory {
 
     pub(super) fn len(&self) -> usize {
         match *self {
-            Self::Allocate { len } | Self::Shared { len, .. } | Self::Raw { len, .. } | Self::File { len, .. } => len,
+            Self::Allocate { len }
+            | Self::Shared { len, .. }
+            | Self::Raw { len, .. }
+            | Self::Unbounded { len, .. }
+            | Self::File { len, .. } => len,
             Self::Block(ref block) => block.len(),
             Self::Dynamic | Self::Unavailable(_) => 0,
         }
@@ -86,6 +93,8 @@ pub struct Spec {
     pub element: String,
     /// The number of notification counters. Equal on all ranks.
     pub counters: u32,
+    /// Whether it may tolerate each [`Lapse`](super::Lapse). Never for safe code: other ranks can then reach any memory.
+    pub lenient: bool,
 }
 
 /// How to reach a rank.
@@ -112,6 +121,7 @@ struct Own {
     exposure: Exposure,
     control: Block,
     network: Option<Arc<Network>>,
+    leniency: Leniency,
 }
 
 /// A table, and the length of its entries.
@@ -175,8 +185,16 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
     let control = heap.allocate(shape.bytes(), control::ALIGN)?;
 
     inject::reach(Step::Memory)?;
+    if let (Memory::Allocate { .. } | Memory::Shared { .. }, Some(demand)) = (&spec.memory, survey.demand) {
+        Capacity::get().check(demand as usize)?;
+    }
     let path = if spec.memory.flavour() == Flavour::Shared { NodePath::Auto } else { survey.settings.node_path };
     let reach = Reach { port, network: network.as_deref(), neighbours: survey.node.len() > 1, path };
+    let leniency = Leniency::of(&spec);
+    if spec.lenient && matches!(spec.memory, Memory::Dynamic) && reach.neighbours {
+        // Neighbours may ask for memory that is never attached.
+        port.open_mailbox()?;
+    }
     let (align, mut file) = (spec.align.max(control::ALIGN), None);
     // SAFETY: the caller vouches for raw memory, and the rest is kept by its owner.
     let exposure = unsafe {
@@ -191,6 +209,7 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
             (Memory::Unavailable(error), _) => return Err(error),
             (Memory::Block(block), _) => Exposure::new(Owner::Block(block), &reach)?,
             (Memory::Raw { base, len }, _) => Exposure::new(Owner::Caller(base.expose_provenance(), len), &reach)?,
+            (Memory::Unbounded { base, len }, _) => Exposure::unbounded(base.expose_provenance(), len, &reach)?,
             (Memory::File { path, len }, _) => {
                 let refused =
                     |error: shm_segment::Error| Error::Storage { path: path.clone(), reason: error.to_string() };
@@ -215,7 +234,7 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
         file_fd: file.map_or(0, |file| file.fd),
         path: PATHS.iter().take_while(|&&other| other != path).count() as u32,
     };
-    Ok((card, Own { exposure, control, network }))
+    Ok((card, Own { exposure, control, network, leniency }))
 }
 
 /// Every rank's card; and if there are several nodes, their addresses.
@@ -260,7 +279,7 @@ fn directory(
                 heap.reserve(next_shared, len as usize)?;
             }
             next_shared += len;
-        } else if rank == me {
+        } else if rank == me && !own.leniency.unbounded {
             mapped = Mapped { start: 0, len, pointer: own.exposure.base() };
         } else if card.shared_len != 0 && card.file_inode != 0 {
             let mapping = FileMapping::open(Handle { pid: card.pid, fd: card.file_fd, inode: card.file_inode })?;
@@ -278,7 +297,8 @@ fn directory(
     let uniform = survey.extents.iter().all(|extent| *extent == survey.extents[0]);
     let extents = if uniform { survey.extents[..1].to_vec() } else { survey.extents.clone() };
     let seat = survey.node.partition_point(|&rank| rank < me);
-    let directory = Directory { seat, node, extents, addresses, address_stride };
+    let directory =
+        Directory { seat, node, contiguous: survey.contiguous.is_some(), extents, addresses, address_stride };
     // If every rank's link suits rank 0's, all suit each other.
     own.network.as_ref().map_or(Ok(()), |network| network.link.check(directory.address(0)))?;
     Ok(directory)
@@ -304,6 +324,7 @@ impl Core {
             control: directory.me().control,
             directory,
             waiting: Waiting::new(survey, group.idle_hook()),
+            leniency: own.leniency,
             rounds: Rounds::new(&survey.leaders, rank),
             groups: Default::default(),
             locks: Default::default(),

@@ -54,6 +54,8 @@ pub(super) struct Directory {
     pub(super) node: Vec<Local>,
     /// This rank's place among them.
     pub(super) seat: usize,
+    /// Whether the ranks' parts follow each other in memory.
+    pub(super) contiguous: bool,
     /// Each rank's size and displacement unit; just one pair if all are the same.
     pub(super) extents: Vec<(u64, u64)>,
     /// Each rank's network address, after a byte that gives its length. Empty on one node.

@@ -153,6 +153,14 @@ impl Core {
         Ok(())
     }
 
+    /// The start and length of each attached region that shares a byte with these, in order.
+    pub fn regions_within(&self, address: u64, len: usize) -> Vec<(u64, u64)> {
+        let regions = self.regions.read();
+        let first = regions.at(address).map_or(address, |attached| attached.exposure.region.start);
+        let within = regions.by_start.range(first..address.saturating_add(len as u64));
+        within.map(|(&start, attached)| (start, attached.exposure.region.len)).collect()
+    }
+
     /// Ends the exposure of the region that starts at `address`.
     pub fn detach(&self, address: u64) -> Result<()> {
         self.check_dynamic("detach")?;

@@ -1,16 +1,21 @@
 //! Epoch transitions that are refused, and why.
 
-use super::Core;
-use super::peer::Peer;
+use super::route::Operation;
+use super::{Core, Lapse};
 use crate::protocol::epoch::{Access, Mode};
 use crate::{Error, Rank, Result};
 
 impl Core {
     /// Refuses an operation outside an access epoch.
     #[inline]
-    pub(super) fn check_epoch(&self, peer: &Peer) -> Result<()> {
+    pub(super) fn check_epoch(&self, operation: &mut Operation<'_>) -> Result<()> {
+        let peer = operation.peer;
         // The mode is read first: another thread's operation may open the fence's epoch at any moment.
         if self.epoch.get() == Mode::Fenced || self.epoch.allows(&peer.access) {
+            return Ok(());
+        }
+        if self.tolerates(Lapse::StrayOperation) {
+            operation.completes = true;
             return Ok(());
         }
         Err(self.refuse("an operation", format_args!("no epoch gives access to rank {}", peer.rank)))
@@ -20,6 +25,15 @@ impl Core {
     #[inline]
     pub(super) fn claim(&self, call: &'static str, closing: Mode) -> Result<Mode> {
         self.epoch.claim(closing, || self.locked_rank().is_some()).map_err(|mode| self.in_the_way(call, mode))
+    }
+
+    /// As [`Self::claim`], for a call that opens an epoch.
+    #[inline]
+    pub(super) fn claim_to_open(&self, call: &'static str) -> Result<Mode> {
+        match self.claim(call, Mode::Closed) {
+            Err(_) if self.leave_fence()? => self.claim(call, Mode::Closed),
+            outcome => outcome,
+        }
     }
 
     /// As [`Self::claim`], for a collective call: no exposure epoch may be open either.

@@ -59,7 +59,7 @@ impl Window {
     ///
     /// It is refused, with the window as it was, while this rank has an epoch open.
     pub fn free(&mut self) -> Result<()> {
-        let before = self.claim_whole("free", Mode::Closed)?;
+        let before = self.claim_whole("free", Mode::Closed).or_else(|refusal| self.close_for_free(refusal))?;
         let completed = self.complete_all();
         self.meet(Call::Free, &completed, before)?;
         self.epoch.set(Mode::Broken);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
 
-use shm_segment::{Block, FileMapping, Heap};
+use shm_segment::{Block, FileMapping, Heap, natural_alignment};
 
 use super::remap::Claim;
 use crate::inject::{self, Step};
@@ -58,6 +58,15 @@ impl Exposure {
     pub(super) unsafe fn new(owner: Owner, reach: &Reach<'_>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::with(owner, None, reach) }
+    }
+
+    /// Addresses that are neither mapped by neighbours nor registered, since some are not valid.
+    pub(super) fn unbounded(start: usize, len: usize, reach: &Reach<'_>) -> Result<Self> {
+        if reach.neighbours {
+            reach.port.open_mailbox()?;
+        }
+        let region = Region { start: start as u64, len: len as u64, shared_start: start as u64, ..Region::default() };
+        Ok(Self { region, ..Self::default() })
     }
 
     unsafe fn with(owner: Owner, registration: Option<Registration>, reach: &Reach<'_>) -> Result<Self> {
@@ -134,11 +143,6 @@ impl Exposure {
         drop(self.registration.take());
         self.owner
     }
-}
-
-/// Copies run fastest between whole pages, and large blocks can have huge ones.
-pub fn natural_alignment(len: usize) -> usize {
-    [2 << 20, 4096].into_iter().find(|&page| len >= page).unwrap_or(1)
 }
 
 /// Where the caller's memory is in the shared heap, if it came from there.

@@ -12,12 +12,15 @@ mod dynamic;
 mod epoch;
 mod free;
 mod gather;
+mod layouts;
+mod lenient;
 mod liveness;
 mod memory;
 mod notify;
 mod passive;
 mod peer;
 mod peers;
+mod polling;
 mod query;
 mod remap;
 mod remote;
@@ -37,7 +40,7 @@ pub use self::access::{Pending, Report, Side};
 pub use self::collective::{Call, Collective};
 pub use self::create::{Memory, Spec};
 pub use self::free::reap;
-pub use self::memory::natural_alignment;
+pub use self::lenient::Lapse;
 pub use self::peers::{Peers, TrustedAtom};
 pub use self::query::{Flavour, Path};
 use crate::Rank;
@@ -82,6 +85,7 @@ pub struct Core {
     control: control::Control,
     directory: directory::Directory,
     waiting: wait::Waiting,
+    leniency: lenient::Leniency,
     rounds: collective::Rounds,
     groups: active::Groups,
     locks: passive::Locks,

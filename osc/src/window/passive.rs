@@ -1,18 +1,18 @@
 //! Passive-target synchronisation: locks, flushes and sync.
 //!
 //! On the node an origin takes the target's lock itself, and holds it when `lock` returns. Off the node the request
-//! rides with the first data, as MPI allows, but a thread has it before it asks for another. `lock_all` takes every
+//! rides with the first data, as MPI allows, but a thread has it before it asks for another, in any window. `lock_all` takes every
 //! lock in rank order, since fair locks that are taken in any order can deadlock.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU64};
-use std::thread::{self, ThreadId};
-
-use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use super::peer::Peer;
-use super::wait::Wait;
-use super::{Assert, Core};
+use super::wait::{CHECK_EVERY, Wait};
+use super::{Assert, Core, Lapse};
 use crate::protocol::epoch::{Access, Mode};
 use crate::protocol::lock::{Lock, LockKind, Ticket};
 use crate::protocol::{self};
@@ -30,15 +30,23 @@ const LOCK_SPINS: usize = 32;
 /// The window's locks at other ranks.
 #[derive(Default)]
 pub(super) struct Locks {
-    /// For each thread, its last lock if that was left to travel with its data.
-    requested: Mutex<Vec<Requested>>,
     /// How many ranks the present `lock_all` has locked.
     locked_ranks: AtomicI32,
 }
 
+thread_local! {
+    /// This thread's last lock, if that was left to travel with its data.
+    static REQUESTED: Cell<Option<Requested>> = const { Cell::new(None) };
+}
+
+/// Whether any thread has had one, which spares a process with no network the thread-local.
+static ANY_REQUESTED: AtomicBool = AtomicBool::new(false);
+
 struct Requested {
-    thread: ThreadId,
+    /// The window's.
+    token: u64,
     rank: Rank,
+    channel: Weak<Channel>,
     /// Of the request that carries it.
     number: u64,
 }
@@ -48,7 +56,9 @@ impl Core {
     #[inline(always)]
     pub fn lock(&self, kind: LockKind, rank: Rank, assert: Assert) -> Result<()> {
         let peer = self.peer(rank)?;
-        self.epoch.claim_target(&peer.access).map_err(|mode| self.cannot_lock(rank, mode))?;
+        if let Err(mode) = self.epoch.claim_target(&peer.access) {
+            return self.lock_in_the_way(mode, kind, rank, assert);
+        }
         if assert.contains(Assert::NO_CHECK) {
             peer.access.set(Access::Unchecked);
             return Ok(());
@@ -59,16 +69,20 @@ impl Core {
     }
 
     #[cold]
-    fn cannot_lock(&self, rank: Rank, mode: Mode) -> Error {
+    #[inline(never)]
+    fn lock_in_the_way(&self, mode: Mode, kind: LockKind, rank: Rank, assert: Assert) -> Result<()> {
+        let excludes = kind == LockKind::Exclusive && !assert.contains(Assert::NO_CHECK);
         match mode {
-            Mode::Locks => Error::epoch("lock", format!("the lock on rank {rank} is held")),
-            _ => self.in_the_way("lock", mode),
+            Mode::Locks => Err(Error::epoch("lock", format!("the lock on rank {rank} is held"))),
+            Mode::LockAll if !excludes && self.tolerates(Lapse::LockInLockAll) => Ok(()),
+            Mode::Fence if self.leave_fence()? => self.lock(kind, rank, assert),
+            _ => Err(self.in_the_way("lock", mode)),
         }
     }
 
     #[inline(always)]
     fn acquire(&self, peer: &Peer, kind: LockKind) -> Result<()> {
-        if self.network.is_some() {
+        if ANY_REQUESTED.load(Relaxed) {
             self.settle_lock()?;
         }
         let Some(local) = &peer.local else { return self.request_lock(peer, kind) };
@@ -96,7 +110,13 @@ impl Core {
         let flags = if kind == LockKind::Shared { flag::SHARED } else { flag::EXCLUSIVE };
         let number = self.with_room(peer, |channel| channel.mark(flags))?;
         peer.lock_request.store(number, Relaxed);
-        self.locks.requested.lock().push(Requested { thread: thread::current().id(), rank: peer.rank, number });
+        let channel = Arc::downgrade(self.channel(peer)?);
+        let requested = Requested { token: self.header.token, rank: peer.rank, channel, number };
+        ANY_REQUESTED.store(true, Relaxed);
+        // A thread that is ending has no thread-local, and waits at once.
+        if REQUESTED.try_with(|last| last.set(Some(requested))).is_err() {
+            self.reach(peer, self.channel(peer)?, number)?;
+        }
         Ok(())
     }
 
@@ -104,21 +124,42 @@ impl Core {
     /// Other threads' requests are not its concern.
     #[inline(never)]
     fn settle_lock(&self) -> Result<()> {
-        let mut requested = self.locks.requested.lock();
-        let Some(place) = requested.iter().position(|lock| lock.thread == thread::current().id()) else {
+        let Ok(Some(requested)) = REQUESTED.try_with(Cell::take) else { return Ok(()) };
+        let Some(channel) = requested.channel.upgrade() else { return Ok(()) };
+        if requested.token != self.header.token {
+            return self.await_other_window(&requested, &channel);
+        }
+        let peer = self.known_peer(requested.rank);
+        let is_released = peer.lock_request.load(Relaxed) != requested.number;
+        if is_released { Ok(()) } else { self.reach(peer, &channel, requested.number) }
+    }
+
+    /// Waits for a lock of another window, which another thread may end meanwhile. A failure is that window's to report.
+    fn await_other_window(
+        &self,
+        &Requested { token, rank, number, .. }: &Requested,
+        channel: &Arc<Channel>,
+    ) -> Result<()> {
+        let has_ended = || channel.done.completed() >= number || channel.is_cancelled();
+        if has_ended() {
             return Ok(());
+        }
+        channel.send_up_to(number);
+        let (mut checked, mut is_lost) = (Instant::now(), false);
+        let ready = || {
+            if checked.elapsed() > CHECK_EVERY {
+                checked = Instant::now();
+                is_lost = self.port.has_lost(token, rank);
+            }
+            is_lost || has_ended()
         };
-        let Requested { rank, number, .. } = requested.swap_remove(place);
-        drop(requested);
-        let peer = self.known_peer(rank);
-        self.reach(peer, self.channel(peer)?, number)
+        self.wait(Wait::polling("a lock of another window").at(rank), ready, Vec::new)
     }
 
     /// Forgets the request for a lock that has been released.
     fn forget_request(&self, peer: &Peer) {
         if peer.local.is_none() {
             peer.lock_request.store(0, Relaxed);
-            self.locks.requested.lock().retain(|lock| lock.rank != peer.rank);
         }
     }
 
@@ -130,7 +171,7 @@ impl Core {
             Access::Exclusive => Some(LockKind::Exclusive),
             Access::Shared => Some(LockKind::Shared),
             Access::Unchecked => None,
-            _ => return Err(self.not_locked("unlock", rank)),
+            _ => return self.close_stray(self.not_locked("unlock", rank)),
         };
         if peer.channel.get().is_some() {
             return self.unlock_with_channel(peer, kind);
@@ -140,6 +181,7 @@ impl Core {
         if self.waiting.is_crowded() && kind == Some(LockKind::Exclusive) {
             make_way(peer);
         }
+        self.count_poll();
         Ok(())
     }
 
@@ -165,7 +207,7 @@ impl Core {
 
     /// Opens an access epoch on every rank, with shared locks.
     pub fn lock_all(&self, assert: Assert) -> Result<()> {
-        let before = self.claim("lock_all", Mode::Closed)?;
+        let before = self.claim_to_open("lock_all")?;
         let checked = if assert.contains(Assert::NO_CHECK) { 0 } else { self.size };
         let mut held = 0;
         let taken =
@@ -182,10 +224,12 @@ impl Core {
 
     /// Completes the operations of a [`Self::lock_all`] epoch and ends it, even if they cannot be completed.
     pub fn unlock_all(&self) -> Result<()> {
-        let not_held = |_| self.refuse("unlock_all", format_args!("lock_all is not held"));
-        self.epoch.claim_from(Mode::LockAll).map_err(not_held)?;
+        if self.epoch.claim_from(Mode::LockAll).is_err() {
+            return self.close_stray(self.refuse("unlock_all", format_args!("lock_all is not held")));
+        }
         let outcome = self.release_all();
         self.epoch.set(Mode::Closed);
+        self.count_poll();
         outcome
     }
 
@@ -221,6 +265,13 @@ impl Core {
     #[inline]
     pub fn flush_all(&self) -> Result<()> {
         self.check_passive("flush_all")?;
+        self.count_poll();
+        self.flush_everything()
+    }
+
+    /// [`Self::flush_all`], in any epoch or none.
+    #[inline]
+    pub(super) fn flush_everything(&self) -> Result<()> {
         protocol::flush::<AtomicU64>();
         if self.has_channels() { self.flush_channels() } else { Ok(()) }
     }
@@ -236,6 +287,7 @@ impl Core {
     #[inline]
     pub fn flush_local_all(&self) -> Result<()> {
         self.check_passive("flush_local_all")?;
+        self.count_poll();
         protocol::flush_local::<AtomicU64>();
         if self.has_channels() { self.confirm_all(Channel::borrowed, Asker::Flush, None) } else { Ok(()) }
     }
@@ -258,6 +310,7 @@ impl Core {
 
     #[inline(always)]
     fn flush_peer(&self, peer: &Peer, last: fn(&Channel) -> u64) -> Result<()> {
+        self.count_poll();
         if peer.channel.get().is_some() {
             return self.flush_channel(peer, last, Asker::Flush);
         }
@@ -265,6 +318,22 @@ impl Core {
             self.send_gathered();
         }
         Ok(())
+    }
+
+    /// [`Self::flush`], in any epoch or none.
+    #[cold]
+    pub(super) fn complete_target(&self, peer: &Peer) -> Result<()> {
+        protocol::flush::<AtomicU64>();
+        self.flush_peer(peer, issued)
+    }
+
+    /// Whether any rank is locked, so that a flush of all is allowed.
+    #[inline]
+    pub fn is_passive(&self) -> bool {
+        match self.epoch.get() {
+            Mode::LockAll => true,
+            mode => mode == Mode::Locks && self.locked_rank().is_some(),
+        }
     }
 
     /// Completes all operations, at the end of an epoch.
@@ -286,16 +355,19 @@ impl Core {
     #[inline(always)]
     fn passive_peer(&self, call: &'static str, rank: Rank) -> Result<&Peer> {
         let peer = self.peer(rank)?;
-        if self.epoch.is_passive(&peer.access) { Ok(peer) } else { Err(self.not_locked(call, rank)) }
+        if self.epoch.is_passive(&peer.access) || self.tolerates(Lapse::StrayFlush) {
+            Ok(peer)
+        } else {
+            Err(self.not_locked(call, rank))
+        }
     }
 
     #[inline]
     fn check_passive(&self, call: &'static str) -> Result<()> {
-        match self.epoch.get() {
-            Mode::LockAll => Ok(()),
-            Mode::Locks if self.locked_rank().is_some() => Ok(()),
-            _ => Err(self.refuse(call, format_args!("no rank is locked"))),
+        if self.is_passive() || self.tolerates(Lapse::StrayFlush) {
+            return Ok(());
         }
+        Err(self.refuse(call, format_args!("no rank is locked")))
     }
 
     #[cold]

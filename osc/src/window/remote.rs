@@ -9,7 +9,7 @@ use bytemuck::Zeroable;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::access::{Pending, Report};
+use super::access::Pending;
 use super::peer::Peer;
 use super::route::Operation;
 use super::wait::Wait;
@@ -121,6 +121,7 @@ impl Core {
     }
 
     /// The short way for a small block that must go in a message: add it to the batch, if nothing is in the way.
+    /// Gives the number until which its buffers are in use, or 0.
     ///
     /// # Safety
     /// As for the calls of [`super::access`].
@@ -128,13 +129,11 @@ impl Core {
     pub(super) unsafe fn join(
         &self,
         peer: &Peer,
-        displacement: u64,
         action: Action,
-        (origin, result): (*const u8, *mut u8),
-        len: usize,
-        report: Report,
-    ) -> Option<Pending> {
-        let (channel, offset) = (peer.channel.get()?, displacement.checked_mul(peer.unit)?);
+        piece: &Piece,
+        waiter: Option<Waiter>,
+    ) -> Option<u64> {
+        let (channel, offset, len) = (peer.channel.get()?, piece.target.offset as u64, piece.target.len);
         let region_start = match &peer.local {
             None if self.flavour == Flavour::Dynamic => channel.grants.region_of(offset, len)?,
             Some(local) if local.path == NodePath::Copy || peer.mapped.len != 0 => return None,
@@ -145,10 +144,9 @@ impl Core {
             return None;
         }
         let merge = if offset == region_start { Merge::Forbidden } else { Merge::Allowed };
-        let waiter = report.waiter(&action);
         // SAFETY: the caller vouches for the buffers, and any channel's capacity is above this length.
-        let number = unsafe { channel.join(action, &Piece::block(offset, len, origin, result), waiter, merge) }?;
-        Some(Pending { rank: peer.rank, number: if action.fetches() { number } else { 0 }, waiter })
+        let number = unsafe { channel.join(action, piece, waiter, merge) }?;
+        Some(if action.fetches() { number } else { 0 })
     }
 
     /// Sends a piece in messages.
@@ -302,7 +300,11 @@ impl Core {
     /// As [`Self::reach`], and reports what the target has refused of the operations that concern `asker`.
     #[inline]
     pub(super) fn confirm(&self, peer: &Peer, channel: &Arc<Channel>, number: u64, asker: Asker) -> Result<()> {
+        let waits = channel.done.completed() < number;
         self.reach(peer, channel, number)?;
+        if waits {
+            self.count_round_trip();
+        }
         self.report_fault(peer, channel, asker)
     }
 
@@ -343,7 +345,9 @@ impl Core {
     #[inline(always)]
     pub fn wait_for(&self, pending: Pending) -> Result<()> {
         protocol::flush_local::<AtomicU64>();
-        self.wait_for_origin(pending)
+        let outcome = self.wait_for_origin(pending);
+        self.count_poll();
+        outcome
     }
 
     /// As [`Self::wait_for`], for an operation that fetches nothing and so needs no fence.
@@ -356,10 +360,11 @@ impl Core {
         let peer = self.peer(rank)?;
         let channel = self.channel(peer)?;
         self.reach(peer, channel, number)?;
+        self.count_round_trip();
         waiter.map_or(Ok(()), |waiter| self.report_fault(peer, channel, Asker::Waiter(waiter)))
     }
 
-    /// As [`Self::wait_for`], for all operations that were started with [`Report::ToScope`] of `scope`.
+    /// As [`Self::wait_for`], for all operations that were started with [`super::Report::ToScope`] of `scope`.
     ///
     /// It waits for no other operation, since another thread's may be held up by a lock.
     pub fn wait_for_scope(&self, scope: Waiter) -> Result<()> {
@@ -371,6 +376,7 @@ impl Core {
             let reached = channel.last_awaited_by(scope).map_or(Ok(()), |number| self.reach(peer, channel, number));
             outcome = outcome.and(reached).and(self.report_fault(peer, channel, Asker::Waiter(scope)));
         }
+        self.count_poll();
         outcome
     }
 

@@ -8,13 +8,10 @@ use std::sync::atomic::Ordering::Release;
 
 use shm_segment::Place;
 
-use super::access::{Pending, Report, Side};
+use super::access::{Pending, Report};
 use super::directory::Local;
 use super::peer::Peer;
-use super::{Core, Flavour};
-use crate::ops::copy::Strided;
-use crate::ops::layout::Layout;
-use crate::ops::runs::{Cursor, Run, Runs, in_step};
+use super::{Core, Flavour, Lapse};
 use crate::ops::update::{self, Action, Locks, Piece};
 use crate::protocol::pin::Pinned;
 use crate::protocol::regions::Region;
@@ -51,12 +48,24 @@ pub(super) struct Operation<'a> {
     /// The last number of the channel that uses the local buffers.
     pub(super) borrowed: u64,
     pub(super) waiter: Option<Waiter>,
+    /// Whether it is complete at its target when its call returns, as what is only tolerated must be.
+    pub(super) completes: bool,
+    /// Whether it goes to the addresses that it names although they are not attached.
+    pub(super) unattached: bool,
 }
 
 impl<'a> Operation<'a> {
     #[inline]
     pub(super) fn new(peer: &'a Peer, action: &'a Action, report: Report) -> Self {
-        Self { peer, action, notified: false, borrowed: 0, waiter: report.waiter(action) }
+        Self {
+            peer,
+            action,
+            notified: false,
+            borrowed: 0,
+            waiter: report.waiter(action),
+            completes: false,
+            unattached: false,
+        }
     }
 }
 
@@ -78,13 +87,16 @@ impl Core {
         let peer = self.peer(rank)?;
         // SAFETY: the caller's promise, and `try_mapped` vouches for the target.
         unsafe {
-            // Puts are the ones that come in floods, so they get a copy of the code to themselves.
-            let joined = match *action {
-                Action::Put => self.join(peer, displacement, Action::Put, (origin, result), len, report),
-                action => self.join(peer, displacement, action, (origin, result), len, report),
-            };
-            if let Some(pending) = joined {
-                return Ok(pending);
+            if let Some(offset) = displacement.checked_mul(peer.unit).filter(|_| peer.channel.get().is_some()) {
+                let (piece, waiter) = (Piece::block(offset, len, origin, result), report.waiter(action));
+                // Puts are the ones that come in floods, so they get a copy of the code to themselves.
+                let joined = match *action {
+                    Action::Put => self.join(peer, Action::Put, &piece, waiter),
+                    action => self.join(peer, action, &piece, waiter),
+                };
+                if let Some(number) = joined {
+                    return Ok(Pending { rank, number, waiter });
+                }
             }
             if let Some((local, offset)) =
                 peer.local.as_ref().zip(displacement.checked_mul(peer.unit)).filter(|_| len != 0)
@@ -110,9 +122,11 @@ impl Core {
         len: usize,
     ) -> Result<Pending> {
         let peer = operation.peer;
-        self.check_epoch(peer)?;
+        self.check_epoch(&mut operation)?;
         let offset = self.check_range(peer, i128::from(displacement).saturating_mul(peer.unit.into()), len)?;
-        self.check_attached(peer, offset, len)?;
+        if let Err(refusal) = self.check_attached(peer, offset, len) {
+            self.go_unattached(&mut operation, refusal)?;
+        }
         self.epoch.admit(&peer.access);
         let piece = Piece::block(offset, len, origin, result);
         // SAFETY: the caller's promise, and the target range has been checked.
@@ -120,74 +134,56 @@ impl Core {
         self.conclude(operation, outcome)
     }
 
-    /// # Safety
-    /// As for [`Core::access`], and the layouts are of one length.
-    #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
-    pub(super) unsafe fn route_layouts(
-        &self,
-        rank: Rank,
-        displacement: u64,
-        target: &Layout,
-        action: &Action,
-        origin: Side<'_>,
-        result: Side<'_>,
-        scale: usize,
-        report: Report,
-    ) -> Result<Pending> {
-        let peer = self.peer(rank)?;
-        self.check_epoch(peer)?;
-        let (base, span) = (i128::from(displacement).saturating_mul(peer.unit.into()), target.span());
-        let reach = span.end.abs_diff(span.start).saturating_mul(scale);
-        let low = self.check_range(peer, base.saturating_add(span.start as i128 * scale as i128), reach)?;
-        // Offsets are checked as a whole, so the sums below may wrap on their way to the right value.
-        let base = base as isize;
-        let mut cursors = [target, origin.1, result.1].map(|layout| Cursor::new(layout, scale));
-        let mut pieces = std::iter::from_fn(|| {
-            let [target, from, to] = in_step(&mut cursors)?;
-            let origin = Strided { at: origin.0.wrapping_offset(from.offset), stride: from.stride };
-            let result = Strided { at: result.0.wrapping_offset(to.offset), stride: to.stride };
-            Some(Piece { target: Run { offset: target.offset.wrapping_add(base), ..target }, origin, result })
-        });
-        if let Some(local) = &peer.local {
-            let whole = |lowest: *mut u8| {
-                let at = |piece: &Piece| lowest.wrapping_add((piece.target.offset as u64).wrapping_sub(low) as usize);
-                // SAFETY: the caller's promise, and every piece lies in the mapped span.
-                pieces.try_for_each(|piece| unsafe { self.apply(local, action, &piece, at(&piece)) })
-            };
-            if let Some(outcome) = self.try_mapped(peer, low, reach, whole) {
-                return outcome.map(|()| Pending::DONE);
-            }
-        }
-        if self.check_attached(peer, low, reach).is_err() {
-            // The gaps between blocks need not be attached.
-            for run in Runs::new(target, scale) {
-                let start = |index| run.start(index).wrapping_add(base) as u64;
-                (0..run.count).try_for_each(|index| self.check_attached(peer, start(index), run.len))?;
-            }
-        }
-        self.epoch.admit(&peer.access);
-
-        let mut operation = Operation::new(peer, action, report);
-        // SAFETY: the caller's promise, and the target's blocks have been checked.
-        let outcome = pieces.try_for_each(|piece| unsafe { self.deliver(&mut operation, piece) });
-        self.conclude(operation, outcome)
+    /// Sends an operation whose bytes are not all attached straight to their owner, if the window tolerates that.
+    #[cold]
+    pub(super) fn go_unattached(&self, operation: &mut Operation<'_>, refusal: Error) -> Result<()> {
+        self.try_unattached(operation.peer, refusal)?;
+        operation.unattached = true;
+        // A later operation may reach the attached ones through a mapping, where it would not wait its turn.
+        operation.completes = true;
+        Ok(())
     }
 
     /// An operation that fails half way must first get its buffers back.
     #[inline]
-    fn conclude(&self, operation: Operation<'_>, outcome: Result<()>) -> Result<Pending> {
+    pub(super) fn conclude(&self, operation: Operation<'_>, outcome: Result<()>) -> Result<Pending> {
         let pending = Pending { rank: operation.peer.rank, number: operation.borrowed, waiter: operation.waiter };
-        outcome.inspect_err(|_| drop(self.wait_for(pending))).map(|()| pending)
+        outcome.inspect_err(|_| drop(self.wait_for(pending)))?;
+        if operation.completes {
+            self.complete_target(operation.peer)?;
+        }
+        Ok(pending)
     }
 
     #[inline]
-    fn check_range(&self, peer: &Peer, offset: i128, len: usize) -> Result<u64> {
+    pub(super) fn check_range(&self, peer: &Peer, offset: i128, len: usize) -> Result<u64> {
         let size = if self.flavour == Flavour::Dynamic { isize::MAX as u64 } else { peer.len };
         match u64::try_from(offset) {
             _ if len == 0 => Ok(0),
             Ok(offset) if offset <= size && len as u64 <= size - offset => Ok(offset),
+            Ok(offset) if self.may_run_on(peer, offset, len) => Ok(offset),
             _ => Err(self.not_exposed(peer, offset, len)),
         }
+    }
+
+    /// Whether an access that leaves its target's part stays in the contiguous window, and that is tolerated.
+    #[cold]
+    fn may_run_on(&self, peer: &Peer, offset: u64, len: usize) -> bool {
+        let ahead = || self.directory.node[peer.rank as usize..].iter().map(|local| local.mapped.len).sum::<u64>();
+        self.directory.contiguous && offset.saturating_add(len as u64) <= ahead() && self.tolerates(Lapse::PastThePart)
+    }
+
+    /// The stretch of the later rank in whose part of a contiguous window `peer`'s `offset` lies.
+    #[cold]
+    fn later_part(&self, peer: &Peer, mut offset: u64) -> Option<Stretch<'_>> {
+        for local in &self.directory.node[peer.rank as usize..] {
+            if offset < local.mapped.len {
+                let way = Way::Mapped(local, local.mapped.pointer.wrapping_add(offset as usize));
+                return Some(Stretch { way, len: local.mapped.len - offset, _pinned: None });
+            }
+            offset -= local.mapped.len;
+        }
+        None
     }
 
     #[cold]
@@ -199,7 +195,7 @@ impl Core {
     }
 
     #[inline]
-    fn check_attached(&self, peer: &Peer, offset: u64, len: usize) -> Result<()> {
+    pub(super) fn check_attached(&self, peer: &Peer, offset: u64, len: usize) -> Result<()> {
         let mut done = 0;
         while self.flavour == Flavour::Dynamic && done < len as u64 {
             done += self.stretch(peer, offset + done)?.ok_or_else(|| self.not_exposed(peer, offset.into(), len))?.len;
@@ -207,9 +203,9 @@ impl Core {
         Ok(())
     }
 
-    /// How the target's bytes from `offset` on are reached. In a static window, `offset` is in bounds.
+    /// How the target's bytes from `offset` on are reached. In a static window, `offset` has been checked.
     #[inline]
-    pub(super) fn stretch<'a>(&self, peer: &'a Peer, offset: u64) -> Result<Option<Stretch<'a>>> {
+    pub(super) fn stretch<'a>(&'a self, peer: &'a Peer, offset: u64) -> Result<Option<Stretch<'a>>> {
         let Some(local) = &peer.local else {
             let end = match self.flavour {
                 Flavour::Dynamic => self.grant(peer, offset)?.map(|grant| grant.key.start + grant.key.len),
@@ -217,6 +213,9 @@ impl Core {
             };
             return Ok(end.map(|end| Stretch { way: Way::Network, len: end - offset, _pinned: None }));
         };
+        if self.directory.contiguous && offset >= peer.len {
+            return Ok(self.later_part(peer, offset));
+        }
         let mapped = peer.mapped;
         let (region, pinned) = match self.flavour {
             Flavour::Dynamic => {
@@ -238,15 +237,25 @@ impl Core {
             (Way::Mapped(local, pointer), region.shared_start + region.shared_len)
         } else {
             let end = if offset < region.shared_start { region.shared_start } else { region.start + region.len };
-            (Way::Private(local, local.address + offset), end)
+            (Way::Private(local, local.address.wrapping_add(offset)), end)
         };
         Ok(Some(Stretch { way, len: end - offset, _pinned: pinned }))
     }
 
     /// # Safety
     /// The piece's local blocks are valid, and its target blocks have been checked.
-    unsafe fn deliver(&self, operation: &mut Operation<'_>, mut piece: Piece) -> Result<()> {
+    pub(super) unsafe fn deliver(&self, operation: &mut Operation<'_>, mut piece: Piece) -> Result<()> {
         let peer = operation.peer;
+        if operation.unattached {
+            let address = piece.target.offset as u64;
+            // SAFETY: the caller vouches for the local blocks. The kernel, or the owner, checks the target's.
+            return unsafe {
+                match &peer.local {
+                    Some(local) if local.rank != self.rank && copy_across(local, operation, &piece, address) => Ok(()),
+                    _ => self.ask_owner(operation, &piece),
+                }
+            };
+        }
         loop {
             let run = piece.target;
             let (low, reach) = run.reach().ok_or_else(|| self.not_exposed(peer, run.offset as i128, run.len))?;
@@ -265,8 +274,9 @@ impl Core {
                 }
                 let grain = operation.action.grain(run.len);
                 let cut = stretch.len as usize / grain * grain;
-                if cut != 0 {
-                    self.deliver_by(operation, &piece.bytes(0, cut), stretch, 0)?;
+                // In a contiguous window, the rest of an element follows in the same mapping.
+                if cut != 0 || self.directory.contiguous {
+                    self.deliver_by(operation, &piece.bytes(0, cut.max(grain)), stretch, 0)?;
                 } else {
                     // Only its owner can reach both halves of this element.
                     drop(stretch);
@@ -298,10 +308,15 @@ impl Core {
         unsafe {
             match stretch.way {
                 Way::Mapped(local, pointer) => {
-                    return self.apply(local, operation.action, piece, pointer.add(first as usize));
+                    let (target, mut piece) = (pointer.add(first as usize), *piece);
+                    if local.rank != operation.peer.rank {
+                        // Stripes go by the offset in their owner's part.
+                        piece.target.offset = target.offset_from(local.mapped.pointer);
+                    }
+                    return self.apply(local, operation.action, &piece, target);
                 }
                 Way::Private(local, address)
-                    if local.rank != self.rank && copy_across(local, operation, piece, address + first) =>
+                    if local.rank != self.rank && copy_across(local, operation, piece, address.wrapping_add(first)) =>
                 {
                     return Ok(());
                 }
@@ -319,7 +334,7 @@ impl Core {
         // SAFETY: the caller's promise.
         unsafe {
             if operation.peer.rank == self.rank {
-                self.serve_piece(operation.action, piece)
+                self.serve_piece(operation.peer, operation.action, piece)
             } else {
                 self.send(operation, piece)
             }
@@ -330,10 +345,14 @@ impl Core {
     /// As for [`update::apply`]; `target` is memory of `owner`'s window.
     #[inline]
     pub(super) unsafe fn apply(&self, owner: &Local, action: &Action, piece: &Piece, target: *mut u8) -> Result<()> {
-        let wait = |word: &AtomicU64| self.wait_for_stripe(word);
-        let locks = Locks { stripes: &owner.control.head().stripes, holder: self.holder(), wait };
         // SAFETY: the caller's promise.
-        unsafe { update::apply(action, piece, target, &locks) }
+        unsafe { update::apply(action, piece, target, &self.locks_of(owner)) }
+    }
+
+    #[inline(always)]
+    pub(super) fn locks_of<'a>(&'a self, owner: &'a Local) -> Locks<'a, impl Fn(&AtomicU64) -> Result<()>> {
+        let wait = |word: &AtomicU64| self.wait_for_stripe(word);
+        Locks { stripes: &owner.control.head().stripes, holder: self.holder(), wait }
     }
 }
 
@@ -351,7 +370,8 @@ unsafe fn copy_across(local: &Local, operation: &Operation<'_>, piece: &Piece, a
     };
     // The kernel's copy is four times slower when its destination is just ahead of its source within a page.
     let fast = run.len >= COPY_FROM && !(1..32).contains(&(ahead % 4096));
-    let wanted = local.path == NodePath::Copy || local.path == NodePath::Auto && fast;
+    let wanted = local.path == NodePath::Copy
+        || local.path == NodePath::Auto && (fast || operation.unattached && run.count == 1);
     wanted
         && matches!(action, Action::Put | Action::Get)
         && !operation.peer.channel.get().is_some_and(|channel| channel.would_overtake(touch))

@@ -23,7 +23,7 @@ use crate::protocol::lock::{LockKind, Ticket};
 use crate::protocol::{self};
 use crate::transport::channel::{Channel, MAX_AHEAD};
 use crate::transport::link::{Failure, Message};
-use crate::transport::port::{Handler, Route};
+use crate::transport::port::{Handler, Route, Source};
 use crate::transport::wire::{self, Fault, HEADER, Header, Purpose, Record, Refusals, flag};
 use crate::{Error, Rank, Result};
 
@@ -61,8 +61,13 @@ impl Inbound {
 }
 
 impl Handler for Core {
-    fn receive(&self, header: Header, body: &[u8]) -> bool {
-        let plausible = |peer: &&Peer| peer.rank != self.rank && (peer.local.is_none() || self.port.has_mailbox());
+    fn has_lost(&self, rank: Rank) -> bool {
+        self.first_loss(&[rank]).is_some()
+    }
+
+    fn receive(&self, source: Source, header: Header, body: &[u8]) -> bool {
+        // Neighbours may do more than other nodes, so none of those may pass for one.
+        let plausible = |peer: &&Peer| peer.rank != self.rank && peer.local.is_some() == (source == Source::Mailbox);
         let Some(peer) = self.peer(header.source).ok().filter(plausible) else { return false };
         let Ok(channel) = self.channel(peer) else { return false };
         match header.purpose {
@@ -239,7 +244,7 @@ impl Core {
                 let result = Strided::packed(reply.as_mut_ptr().wrapping_add(start), target.len);
                 let piece = Piece { target, origin: Strided::packed(data.as_ptr(), target.len), result };
                 // SAFETY: decoding has checked the length of the data, and the reply has room for what is fetched.
-                if let Err(error) = unsafe { self.serve_piece(&action, &piece) } {
+                if let Err(error) = unsafe { self.serve_piece(self.known_peer(origin), &action, &piece) } {
                     reply.resize(start + fetched, 0);
                     return Err(match error {
                         Error::PeerLost { rank } => Fault::Lost(rank),
@@ -293,22 +298,40 @@ impl Core {
         })
     }
 
-    /// Runs a piece on this rank's own memory, if all of it is exposed.
+    /// The address of a run that lies in no region, if the window is open to `origin` and the kernel allows the access.
+    #[cold]
+    fn probe_unexposed(&self, origin: &Peer, action: &Action, run: Run) -> Result<*mut u8> {
+        let me = self.known_peer(self.rank);
+        let address = |offset: isize| (self.directory.me().address as usize).wrapping_add_signed(offset);
+        let in_window = self.flavour == Flavour::Dynamic || run.span().end <= me.len;
+        let accessible = |offset, len| shm_segment::is_accessible(address(offset), len, action.writes());
+        // Short gaps cannot hide a page, so one look at the whole span serves.
+        let valid = || match run.reach() {
+            Some((low, reach)) if run.stride.unsigned_abs() <= 4096 => accessible(low as isize, reach),
+            Some(_) => (0..run.count).all(|index| accessible(run.start(index), run.len)),
+            None => false,
+        };
+        if self.is_open_to(origin) && in_window && valid() {
+            return Ok(std::ptr::with_exposed_provenance_mut(address(run.offset)));
+        }
+        Err(self.not_exposed(me, run.offset as i128, run.len))
+    }
+
+    /// Runs a piece on this rank's own memory, if all of it is exposed to `origin`.
     ///
     /// # Safety
     /// Its local blocks are valid, and their length is a multiple of the action's grain.
     #[inline]
-    pub(super) unsafe fn serve_piece(&self, action: &Action, piece: &Piece) -> Result<()> {
+    pub(super) unsafe fn serve_piece(&self, origin: &Peer, action: &Action, piece: &Piece) -> Result<()> {
         let (me, run) = (self.directory.me(), piece.target);
         let regions = self.attached();
-        if !self.is_exposed(regions.as_deref(), run) {
-            return Err(self.not_exposed(self.peer(self.rank)?, run.offset as i128, run.len));
-        }
-        let target = match regions {
-            None => me.mapped.pointer.wrapping_offset(run.offset),
-            Some(_) => std::ptr::with_exposed_provenance_mut(run.offset as usize),
+        let target = match (self.is_exposed(regions.as_deref(), run), &regions) {
+            (true, None) => me.mapped.pointer.wrapping_offset(run.offset),
+            (true, Some(_)) => std::ptr::with_exposed_provenance_mut(run.offset as usize),
+            (false, _) => self.probe_unexposed(origin, action, run)?,
         };
-        // SAFETY: the caller's promise. The target is exposed, and `regions` keeps it attached.
+        // SAFETY: the caller's promise. The target is exposed, and `regions` keeps it attached; or the
+        // program has named those addresses, and they are mapped.
         unsafe { self.apply(me, action, piece, target) }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 use hashbrown::HashSet;
+use shm_segment::Capacity;
 
 use super::create::{Memory, Spec};
 use super::gather::gather;
@@ -27,6 +28,8 @@ struct Hello {
     token: u64,
     node: u64,
     machine: u64,
+    /// Names the control group that limits its memory, or that none does.
+    memory_group: u64,
     /// The processors that it may run on, folded.
     cpus: [u64; 4],
     len: u64,
@@ -55,6 +58,8 @@ pub(super) struct Survey {
     /// Whether this machine has more of the window's ranks than processors for them.
     pub(super) crowded: bool,
     pub(super) fences: Fences,
+    /// What the ranks that share this one's memory ask for together, if none of them asks for more than it does.
+    pub(super) demand: Option<u64>,
 }
 
 impl Survey {
@@ -71,8 +76,12 @@ impl Survey {
         let here = || all.iter().filter(|hello| hello.machine == mine.machine);
         let cpus: u32 = (0..4).map(|word| here().fold(0, |cpus, hello| cpus | hello.cpus[word]).count_ones()).sum();
         let align = all.iter().fold(0, |align, hello| align.max(hello.align_log2));
+        let sharers =
+            || here().filter(|hello| hello.memory_group == mine.memory_group || Capacity::get().group.is_none());
+        let total = sharers().fold(0u64, |total, hello| total.saturating_add(hello.len));
         Ok(Self {
             settings,
+            demand: sharers().all(|hello| hello.len <= mine.len).then_some(total),
             token: all[0].token,
             node: ranks().filter(|(_, hello)| hello.node == mine.node).map(|(rank, _)| rank).collect(),
             leaders,
@@ -135,6 +144,7 @@ fn hello(group: &dyn Bootstrap, spec: &Spec) -> Result<(Hello, &'static Settings
             name => hash(name),
         },
         machine,
+        memory_group: hash(&Capacity::get().group),
         cpus,
         len: spec.memory.len() as u64,
         unit: spec.unit as u64,
@@ -154,7 +164,7 @@ fn check(spec: &Spec) -> Result<()> {
         Err(error.clone())
     } else if spec.memory.len() > isize::MAX as usize {
         Err(Error::OutOfMemory { bytes: spec.memory.len(), reason: "the size overflows".into() })
-    } else if spec.unit == 0 {
+    } else if spec.unit == 0 && !spec.lenient {
         Err(Error::argument("the element size or displacement unit is 0"))
     } else if !spec.align.is_power_of_two() || spec.align > 1 << 30 {
         Err(Error::argument(format!("the alignment {} is not a power of two up to 1 GiB", spec.align)))

@@ -1,7 +1,8 @@
 //! Waiting, and noticing that what is waited for will never come.
 //!
 //! A wait spins briefly, then yields, then sleeps. It serves this process's messages and keeps the host MPI moving
-//! meanwhile. Only a wait that has lasted a while asks whether the ranks that it depends on are still there, so
+//! meanwhile. Nothing rings when the host has work, so under one a wait sleeps only if others need its core.
+//! Only a wait that has lasted a while asks whether the ranks that it depends on are still there, so
 //! fault detection costs the fast path nothing.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,12 +25,12 @@ use crate::{Rank, Result};
 
 /// When to wake a neighbour's agent that may be standing back for a thread that has stopped polling.
 const KICK_AFTER: Duration = Duration::from_micros(20);
-/// When to start calling the host MPI, which would slow a short wait down.
-const IDLE_AFTER: Duration = Duration::from_micros(100);
 const SLEEP_AFTER: Duration = Duration::from_millis(1);
 /// The longest sleep where nothing will ring, and where the host MPI needs calls.
 const UNRUNG_SLEEP: Duration = Duration::from_micros(100);
 const HOSTED_SLEEP: Duration = Duration::from_millis(1);
+/// A call of the host MPI that takes this long has probably moved some data.
+const HOST_AT_WORK: Duration = Duration::from_micros(2);
 /// How often a wait looks for lost ranks.
 pub(super) const CHECK_EVERY: Duration = Duration::from_millis(100);
 
@@ -61,6 +62,13 @@ impl Waiting {
             cause: Cause::default(),
             tests: 0.into(),
             checked: Instant::now().into(),
+        }
+    }
+
+    /// Turns the host MPI's progress engine, if there is one.
+    pub(super) fn poll_host(&self) {
+        if let Some(idle) = &self.idle {
+            idle();
         }
     }
 
@@ -138,8 +146,9 @@ impl Core {
         let (mut check_at, mut warn_at) =
             (CHECK_EVERY, Some(self.waiting.settings.stall_warn).filter(|at| !at.is_zero()));
         let (mut waited, mut last_work) = (Duration::ZERO, Duration::ZERO);
+        let may_sleep = idle.is_none() || self.waiting.is_crowded();
         loop {
-            let sleepy = waited - last_work > SLEEP_AFTER;
+            let sleepy = may_sleep && waited - last_work > SLEEP_AFTER;
             if wait.serves && if sleepy { self.port.glance() } else { self.port.poll() } {
                 last_work = waited;
             } else if !sleepy {
@@ -155,7 +164,12 @@ impl Core {
             }
             waited = start.elapsed();
             wait.kick.take_if(|_| waited > KICK_AFTER).map(mailbox::kick);
-            idle.filter(|_| waited > IDLE_AFTER).inspect(|idle| idle());
+            if let Some(idle) = idle {
+                idle();
+                if may_sleep && start.elapsed() - waited > HOST_AT_WORK {
+                    last_work = waited;
+                }
+            }
             if waited >= check_at {
                 check_at = waited + CHECK_EVERY;
                 self.check_awaited(&mut *ready, &awaited())?;
@@ -184,7 +198,7 @@ impl Core {
         let tests = self.waiting.tests.load(Relaxed).wrapping_add(1);
         self.waiting.tests.store(tests, Relaxed);
         if tests.is_multiple_of(64) {
-            self.waiting.idle.as_ref().inspect(|idle| idle());
+            self.waiting.poll_host();
             // Even with cores to spare, the scheduler may have put a peer on this one.
             if self.waiting.is_crowded() || tests.is_multiple_of(1024) {
                 std::thread::yield_now();

@@ -174,3 +174,73 @@ FLAVOURED(deep_nesting) {
     CHECK(mine[100] == 1 && mine[101] == 0 && mine[102] == 2);
     MPI_Type_free(&type);
 }
+
+/* The host recurses to free such a type, so this is about as deep as it goes. */
+CASE(twenty_thousand_levels) {
+    enum { LEVELS = 20000 };
+    const int values[] = {1, 2};
+    struct window w = open_window(CREATE, 4 * LEVELS + 16);
+    const int *mine = w.base;
+    MPI_Datatype *levels = zeros((LEVELS + 1) * sizeof *levels);
+    levels[0] = strided(2, 2, MPI_INT);
+    EACH (i, LEVELS) {
+        if (i % 2) MPI_Type_create_struct(1, (int[]){1}, (MPI_Aint[]){8}, &levels[i], &levels[i + 1]);
+        else MPI_Type_vector(1, 1, 3, levels[i], &levels[i + 1]);
+    }
+    MPI_Type_commit(&levels[LEVELS]);
+    begin(&w, FENCE);
+    MPI_Put(values, 2, MPI_INT, right, 0, 1, levels[LEVELS], w.win);
+    MPI_Accumulate(values, 2, MPI_INT, right, 0, 1, levels[LEVELS], MPI_SUM, w.win);
+    end(&w, FENCE);
+    CHECK(mine[LEVELS] == 2 && mine[LEVELS + 1] == 0 && mine[LEVELS + 2] == 4);
+    for (int i = LEVELS; i >= 0; i--) MPI_Type_free(&levels[i]);
+    free(levels);
+    close_window(&w);
+}
+
+/* Members of two shapes, at irregular places, in descending order. */
+FLAVOURED(a_struct_of_a_hundred_thousand_members) {
+    enum { MEMBERS = 100000 };
+    MPI_Datatype type, pair = strided(2, 2, MPI_INT), *types = zeros(MEMBERS * sizeof *types);
+    MPI_Aint *places = zeros(MEMBERS * sizeof *places);
+    int *lengths = zeros(MEMBERS * sizeof(int)), *values = zeros(2 * MEMBERS * sizeof(int)), count = 0;
+    int *got = zeros(2 * MEMBERS * sizeof(int)), *want = zeros(WINDOW_BYTES);
+    uint64_t state = 1;
+    EACH (i, MEMBERS) {
+        bool is_pair = next_random(&state) % 2;
+        int first = 8 * (MEMBERS - i) + next_random(&state) % 4;
+        types[i] = is_pair ? pair : MPI_INT, places[i] = 4 * first, lengths[i] = 1;
+        EACH (k, 1 + is_pair) {
+            values[count] = count + 1;
+            want[first + 2 * k] = 2 * values[count++];
+        }
+    }
+    MPI_Type_create_struct(MEMBERS, lengths, places, types, &type);
+    type = committed(type);
+    begin(w, LOCK_ALL);
+    MPI_Put(values, count, MPI_INT, right, at(w, right, 0), 1, type, w->win);
+    MPI_Get_accumulate(values, count, MPI_INT, got, count, MPI_INT, right, at(w, right, 0), 1, type, MPI_SUM, w->win);
+    end(w, LOCK_ALL);
+    EQUAL(memcmp(got, values, count * sizeof(int)), 0);
+    EQUAL(memcmp(w->base, want, WINDOW_BYTES), 0);
+    MPI_Type_free(&type), MPI_Type_free(&pair);
+    free(types), free(places), free(lengths), free(values), free(got), free(want);
+}
+
+/* Global Arrays' way. The host hands out the same handle again and again, each time for another shape. */
+FLAVOURED(a_new_type_for_every_call) {
+    enum { CALLS = 300, ROW = 64 };
+    const int *mine = w->base, ones[] = {1, 1, 1};
+    begin(w, LOCK_ALL);
+    EACH (call, CALLS) {
+        MPI_Datatype type = committed(strided(3, 1 + call % 20, MPI_INT));
+        EACH (use, 1 + call % 3)
+            MPI_Accumulate(ones, 3, MPI_INT, right, at(w, right, 4 * ROW * call), 1, type, MPI_SUM, w->win);
+        MPI_Type_free(&type);
+    }
+    end(w, LOCK_ALL);
+    EACH (call, CALLS) {
+        int stride = 1 + call % 20;
+        EACH (i, ROW) EQUAL(mine[ROW * call + i], i % stride == 0 && i / stride < 3 ? 1 + call % 3 : 0);
+    }
+}

@@ -2,6 +2,10 @@
 #include "harness.h"
 
 #include <dlfcn.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
 
 CASE(blocks_are_aligned_and_apart) {
     enum { N = 200 };
@@ -18,6 +22,49 @@ CASE(blocks_are_aligned_and_apart) {
             MPI_Free_mem(blocks[i]);
         }
     }
+}
+
+static long resident_pages(const char *start, size_t bytes) {
+    const size_t page = getpagesize(), skipped = -(uintptr_t)start % page, pages = (bytes - skipped) / page;
+    unsigned char *states = zeros(pages);
+    long resident = 0;
+    EQUAL(mincore((void *)(start + skipped), pages * page, states), 0);
+    EACH (i, pages) resident += states[i] & 1;
+    free(states);
+    return resident;
+}
+
+/* Earlier cases may have left pages for reuse, but not this many. */
+CASE(untouched_memory_has_no_pages) {
+    const size_t bytes = 512 << 20;
+    const long most = bytes / getpagesize() / 2;
+    char *block;
+    MPI_Alloc_mem(bytes, MPI_INFO_NULL, &block);
+    block[bytes / 2] = 1;
+    CHECK(resident_pages(block, bytes) > 0 && resident_pages(block, bytes) < most);
+    MPI_Free_mem(block);
+    /* A provider that pins memory touches all of a window. */
+    if (getenv("OSC_PROVIDER")) return;
+    struct window w = open_window(ALLOCATE, rank ? 8 : bytes);
+    if (rank == 0) CHECK(resident_pages(w.base, bytes) < most);
+    close_window(&w);
+}
+
+static void ignore(int signal_number) { (void)signal_number; }
+
+/* On Linux 6.1 any signal undoes a reservation of pages, so a large one would never end. */
+CASE(allocation_ends_under_a_profilers_timer) {
+    enum { BYTES = 256 << 20 };
+    const struct timespec tick = {.tv_nsec = 5000000};
+    timer_t timer;
+    char *block;
+    signal(SIGUSR1, ignore);
+    timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1}, &timer);
+    timer_settime(timer, 0, &(struct itimerspec){tick, tick}, NULL);
+    OK(MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &block));
+    block[0] = block[BYTES - 1] = 1;
+    OK(MPI_Free_mem(block));
+    timer_delete(timer);
 }
 
 CASE(a_minimum_alignment) {

@@ -113,3 +113,79 @@ FLAVOURED(the_host_moves_while_a_rank_waits_in_the_engine) {
     MPI_Group_free(&group);
     free(message);
 }
+
+/* Rank 0 polls a flag that rank 1 sets only once rank 0's host has taken a long message. */
+FLAVOURED(the_host_moves_while_a_rank_polls_through_window_calls) {
+    enum { BYTES = 1 << 20, FLUSH = 0, FLUSH_ALL, FLUSH_LOCAL, FLUSH_LOCAL_ALL, UNLOCK, UNLOCK_ALL, REQUEST, WAYS };
+    char *message = zeros(BYTES);
+    EACH (turn, 2 * WAYS) {
+        const int way = turn / 2, holder = turn % 2;
+        const MPI_Aint flag = at(w, holder, 8 * turn);
+        MPI_Request request, fetched;
+        doing("(way %d, on rank %d)", way, holder);
+        if (rank == 0) {
+            MPI_Irecv(message, BYTES, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request);
+            tell(1);
+            if (way != UNLOCK && way != UNLOCK_ALL) MPI_Win_lock_all(0, w->win);
+            for (long seen = 0; !seen;) {
+                if (way == UNLOCK) MPI_Win_lock(MPI_LOCK_SHARED, holder, 0, w->win);
+                if (way == UNLOCK_ALL) MPI_Win_lock_all(0, w->win);
+                if (way == REQUEST) {
+                    MPI_Rget_accumulate(NULL, 0, MPI_LONG, &seen, 1, MPI_LONG, holder, flag, 1, MPI_LONG, MPI_NO_OP,
+                                        w->win, &fetched);
+                    MPI_Wait(&fetched, MPI_STATUS_IGNORE);
+                    continue;
+                }
+                MPI_Fetch_and_op(NULL, &seen, MPI_LONG, holder, flag, MPI_NO_OP, w->win);
+                if (way == FLUSH) MPI_Win_flush(holder, w->win);
+                if (way == FLUSH_ALL) MPI_Win_flush_all(w->win);
+                if (way == FLUSH_LOCAL) MPI_Win_flush_local(holder, w->win);
+                if (way == FLUSH_LOCAL_ALL) MPI_Win_flush_local_all(w->win);
+                if (way == UNLOCK) MPI_Win_unlock(holder, w->win);
+                if (way == UNLOCK_ALL) MPI_Win_unlock_all(w->win);
+            }
+            if (way != UNLOCK && way != UNLOCK_ALL) MPI_Win_unlock_all(w->win);
+            finish(&request);
+            CHECK(is_filled(message, BYTES, turn));
+        } else if (rank == 1) {
+            hear(0);
+            usleep(2000);
+            fill(message, BYTES, turn);
+            MPI_Issend(message, BYTES, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &request);
+            finish(&request);
+            MPI_Win_lock(MPI_LOCK_SHARED, holder, 0, w->win);
+            fetch(w, holder, 8 * turn, 1, MPI_REPLACE);
+            MPI_Win_unlock(holder, w->win);
+        }
+    }
+    free(message);
+}
+
+/* The origin signals, and then makes no window call until the target has answered. */
+FLAVOURED(a_signal_leaves_while_its_origin_blocks_or_computes) {
+    enum { WAITED, FLUSHED_LOCALLY, UNFLUSHED, COMPUTING, WAYS };
+    static const long one = 1;
+    const volatile long *mine = w->base;
+    begin(w, LOCK_ALL);
+    EACH (way, rank < 2 ? WAYS : 0) {
+        const MPI_Aint signal = at(w, 1 - rank, 8 * way);
+        MPI_Request request;
+        if (rank == 1) {
+            while (!mine[way]) usleep(100);
+            if (way == COMPUTING) fetch(w, 0, 8 * way, 1, MPI_SUM);
+            if (way != COMPUTING) tell(0);
+            continue;
+        }
+        if (way == WAITED) {
+            MPI_Raccumulate(&one, 1, MPI_LONG, 1, signal, 1, MPI_LONG, MPI_SUM, w->win, &request);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+        } else {
+            MPI_Accumulate(&one, 1, MPI_LONG, 1, signal, 1, MPI_LONG, MPI_SUM, w->win);
+        }
+        if (way == FLUSHED_LOCALLY) MPI_Win_flush_local(1, w->win);
+        while (way == COMPUTING && !mine[way]) continue;
+        if (way != COMPUTING) MPI_Recv(NULL, 0, MPI_BYTE, 1, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+    end(w, LOCK_ALL);
+    EACH (way, WAYS) EQUAL(mine[way], rank == 1 || (rank == 0 && way == COMPUTING));
+}

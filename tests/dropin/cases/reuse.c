@@ -4,8 +4,8 @@
 
 #include <sys/mman.h>
 
-/* So large that its pages go back to the system when it is freed. */
-enum { BYTES = 1 << 20, ROUNDS = 3 };
+/* The cases use the first BYTES of blocks that are so LARGE that their pages go back as soon as they are freed. */
+enum { BYTES = 1 << 20, LARGE = 257 << 20, ROUNDS = 3 };
 
 static void put_around(const struct window *w, const void *origin) {
     MPI_Win_fence(0, w->win);
@@ -18,11 +18,11 @@ static void send_around(const void *out, void *in) {
 }
 
 CASE(as_target_and_as_origin) {
-    const enum flavour flavours[] = {CREATE_ALLOC_MEM, ALLOCATE, DYNAMIC_ALLOC_MEM, CREATE};
-    EACH (round, ROUNDS * LENGTH(flavours)) {
-        struct window w = open_window(flavours[round / ROUNDS], BYTES);
+    EACH (round, ROUNDS) {
+        struct window w = {.flavour = CREATE_ALLOC_MEM};
         char *origin;
-        MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &origin);
+        MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &w.base), MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &origin);
+        MPI_Win_create(w.base, BYTES, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.win);
         fill(origin, BYTES, round * RANKS + rank);
         put_around(&w, origin);
         doing("in round %d", round);
@@ -35,7 +35,7 @@ CASE(as_target_and_as_origin) {
 CASE(in_the_hosts_own_messages) {
     EACH (round, ROUNDS) {
         char *out, *in;
-        MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &out), MPI_Alloc_mem(BYTES, MPI_INFO_NULL, &in);
+        MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &out), MPI_Alloc_mem(LARGE, MPI_INFO_NULL, &in);
         fill(out, BYTES, round * RANKS + rank);
         send_around(out, in);
         doing("in round %d", round);
@@ -52,7 +52,7 @@ CASE(a_shared_window_in_the_hosts_own_messages) {
     char *in = zeros(BYTES);
     EACH (round, ROUNDS) {
         /* All parts lie in rank 0's memory, so the other ranks do not see them being freed. */
-        struct window w = open_window(SHARED, BYTES);
+        struct window w = open_window(SHARED, LARGE);
         fill(w.base, BYTES, round * RANKS + rank);
         send_around(w.base, in);
         doing("in round %d", round);

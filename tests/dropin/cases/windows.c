@@ -106,6 +106,8 @@ CASE(shared_segments_may_lie_apart) {
     char *base = NULL;
     MPI_Win win = make(SHARED, rank ? 13 : 0, 1, info, MPI_COMM_WORLD, &base);
     CHECK(query(win, MPI_PROC_NULL, 13, 1) == query(win, 1, 13, 1));
+    /* Programs tell an empty part by the null base that hosts give it. */
+    CHECK(query(win, 0, 0, 1) == NULL && (base == NULL) == (rank == 0));
     MPI_Win_fence(0, win);
     if (right) fill(query(win, right, 13, 1), 13, right);
     MPI_Win_fence(0, win);

@@ -1,23 +1,14 @@
 /* Scenarios that need a job of their own, because of how it starts or ends. usage: jobs SCENARIO [LEVEL] */
 
-#include <mpi.h>
+#include "require.h"
+
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
-#define REQUIRE(truth) require(truth, #truth)
-
-static int rank, size;
-
-static void require(int truth, const char *what) {
-    if (truth) return;
-    fprintf(stderr, "rank %d: not true: %s\n", rank, what);
-    exit(3);
-}
+static int size;
 
 static MPI_Win allocate(int **cell) {
     MPI_Win win;
@@ -142,6 +133,32 @@ static void exhaustion(void) {
     flavours();
 }
 
+/* Programs broadcast a handle's Fortran number. Prints the kinds that stay equal after a window on one rank alone. */
+static void equal_handles(void) {
+    const char *const kinds[] = {"window", "communicator", "datatype", "operator", "keyval"};
+    int *cell, mine[5], least[5], most[5];
+    MPI_Win win;
+    MPI_Comm comm;
+    MPI_Datatype type;
+    MPI_Op op;
+    if (rank == 0) {
+        MPI_Win_allocate(sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_SELF, &cell, &win);
+        MPI_Type_vector(1, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+        MPI_Win_fence(0, win), MPI_Put(&rank, 1, type, 0, 0, 1, type, win), MPI_Win_fence(0, win);
+        MPI_Type_free(&type), MPI_Win_free(&win);
+    }
+    win = allocate(&cell);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    MPI_Type_contiguous(2, MPI_INT, &type);
+    MPI_Op_create((MPI_User_function *)abort, 1, &op);
+    mine[0] = MPI_Win_c2f(win), mine[1] = MPI_Comm_c2f(comm), mine[2] = MPI_Type_c2f(type), mine[3] = MPI_Op_c2f(op);
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &mine[4], NULL);
+    MPI_Allreduce(mine, least, 5, MPI_INT, MPI_MIN, comm), MPI_Allreduce(mine, most, 5, MPI_INT, MPI_MAX, comm);
+    for (int i = 0; i < 5; i++)
+        if (rank == 0 && least[i] == most[i]) printf("equal %s\n", kinds[i]);
+    MPI_Op_free(&op), MPI_Type_free(&type), MPI_Comm_free(&comm), MPI_Win_free(&win);
+}
+
 /* Adds each shared mapping whose file still has a name. */
 static void list_named_mappings(char *list, size_t room) {
     char line[512];
@@ -189,6 +206,7 @@ int main(int argc, char **argv) {
                      {"free-in-finalize", free_in_finalize},
                      {"many-posters", many_posters},
                      {"exhaustion", exhaustion},
+                     {"equal-handles", equal_handles},
                      {"killed", killed}};
     const int levels[] = {MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED};
     int provided, ran = 0;

@@ -25,15 +25,18 @@ pub struct Weather {
     pub delay: Duration,
     /// Whether it sometimes has no room.
     pub refuses: bool,
+    /// How long an operation may wait in its batch.
+    pub gathering: Duration,
 }
 
 impl Weather {
-    /// Everything arrives at once, and in order.
-    pub const CALM: Self = Self { seed: 0, delay: Duration::ZERO, refuses: false };
+    /// Everything arrives at once, and in order. No timer sends a batch, so messages can be counted.
+    pub const CALM: Self =
+        Self { seed: 0, delay: Duration::ZERO, refuses: false, gathering: Duration::from_secs(3600) };
 
     /// Delays of up to 2 ms, and one refusal in 16.
     pub fn rough(seed: u64) -> Self {
-        Self { seed, delay: Duration::from_millis(2), refuses: true }
+        Self { seed, delay: Duration::from_millis(2), refuses: true, gathering: Duration::from_millis(1) }
     }
 }
 
@@ -139,7 +142,7 @@ pub fn simulate(size: Rank, weather: Weather, body: impl Fn(&Node) -> Result<()>
     let start = |rank| {
         let (shared, body, report) = (shared.clone(), body.clone(), report.clone());
         let run = move || {
-            let port = Port::with_link(Arc::new(SimLink::new(shared.wires.clone(), rank as usize)))?;
+            let port = Port::with_link(Arc::new(SimLink::new(shared.wires.clone(), rank as usize)), weather.gathering)?;
             let node = Node { rank, size, port, shared };
             body(&node)?;
             node.barrier();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use osc::Ending;
 use osc::internal::transport::link::Failure;
-use osc::internal::transport::port::{Handler, Route};
+use osc::internal::transport::port::{Handler, Route, Source};
 use osc::internal::transport::wire::{Header, Purpose};
 use osc_tests::Ranks;
 use osc_tests::sim::{Weather, simulate};
@@ -13,7 +13,11 @@ use osc_tests::sim::{Weather, simulate};
 struct Faulty;
 
 impl Handler for Faulty {
-    fn receive(&self, _: Header, _: &[u8]) -> bool {
+    fn has_lost(&self, _: osc::Rank) -> bool {
+        false
+    }
+
+    fn receive(&self, _: Source, _: Header, _: &[u8]) -> bool {
         panic!("on purpose")
     }
 

@@ -1,9 +1,8 @@
 //! Memory, descriptors, mappings and threads stay flat.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
-use osc::internal::transport::node::Neighbour;
+use osc::internal::Heap;
 use osc::internal::transport::port::Port;
 use osc::{Buffer, DynamicWindow, Op, Result, Window, World};
 use osc_tests::{Ranks, Transport, process};
@@ -23,11 +22,16 @@ impl Usage {
     pub fn take(world: &World) -> Result<Self> {
         world.barrier()?;
         osc::internal::reap();
-        let heap = std::fs::metadata(format!("/proc/self/fd/{}", Neighbour::me()?.handle().fd)).unwrap();
+        Heap::global()?.trim();
         let (descriptors, threads, mappings) =
             (process::descriptors(), process::threads().len(), process::mappings().len());
-        let usage =
-            Self { descriptors, threads, mappings, private: process::status("RssAnon"), shared: heap.blocks() / 2 };
+        let usage = Self {
+            descriptors,
+            threads,
+            mappings,
+            private: process::status("RssAnon"),
+            shared: process::heap_bytes() / 1024,
+        };
         world.barrier().map(|()| usage)
     }
 

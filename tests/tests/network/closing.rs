@@ -1,9 +1,9 @@
 //! What closes an epoch must not overtake the epoch's own transfers.
 
-use osc::internal::{self, Memory, Report, Spec};
+use osc::internal::{self, Report};
 use osc::{Assert, Window};
 
-use crate::in_rough_weather;
+use crate::{in_rough_weather, one_cell};
 
 const ROUNDS: u64 = 30;
 
@@ -39,7 +39,7 @@ fn requests_land_before_their_epoch_ends() {
 #[test]
 fn a_get_into_a_window_lands_before_anybody_leaves_the_fence() {
     in_rough_weather(2, |node| {
-        let spec = Spec { memory: Memory::Allocate { len: 8 }, unit: 8, align: 8, element: "u64".into(), counters: 0 };
+        let spec = one_cell();
         // SAFETY: the engine owns the memory. Each access to it lies in an epoch of its own, and `seen` outlasts its get.
         unsafe {
             let mut window = internal::Window::create(node, spec)?;

@@ -3,11 +3,13 @@
 mod closing;
 mod failing;
 mod forged;
+mod gathering;
 mod keys;
 mod order;
 mod refused;
 mod traffic;
 
+use osc::internal::{Memory, Spec};
 use osc::{Rank, Result};
 use osc_tests::sim::{Node, Weather, simulate};
 
@@ -15,4 +17,9 @@ use osc_tests::sim::{Node, Weather, simulate};
 fn in_rough_weather(ranks: Rank, body: fn(&Node) -> Result<()>) {
     let overtakings: u64 = (1..=3).map(|seed| simulate(ranks, Weather::rough(seed), body)).sum();
     assert!(overtakings > 0, "nothing was reordered");
+}
+
+/// A window of one `u64`, for cases that call the engine as the C library does.
+fn one_cell() -> Spec {
+    Spec { memory: Memory::Allocate { len: 8 }, unit: 8, align: 8, element: "u64".into(), counters: 0, lenient: false }
 }

@@ -3,7 +3,7 @@
 use osc::{Assert, LockKind, Op, Window};
 use osc_tests::order::{LONGEST, every_pair};
 
-use crate::in_rough_weather;
+use crate::{in_rough_weather, one_cell};
 
 /// In elements: a lone direct write, a write through a bounce buffer, and several transfers without a copy.
 const SIZES: [usize; 3] = [1, 700, 9000];
@@ -171,10 +171,10 @@ fn every_pair_of_operations_keeps_its_order() {
 
 #[test]
 fn a_flush_of_all_does_not_wait_for_a_lock_that_another_thread_has_only_asked_for() {
-    use osc::internal::{self, Memory, Report, Spec};
+    use osc::internal::{self, Report};
     // The Rust API has `flush_all` only under `lock_all`, but C has it under any locks.
     in_rough_weather(3, |node| {
-        let spec = Spec { memory: Memory::Allocate { len: 8 }, unit: 8, align: 8, element: "u64".into(), counters: 0 };
+        let spec = one_cell();
         // SAFETY: the engine owns the memory.
         let mut window = unsafe { internal::Window::create(node, spec) }?;
         let lock = |rank| window.lock(LockKind::Exclusive, rank, Assert::empty());

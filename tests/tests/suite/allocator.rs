@@ -1,6 +1,6 @@
 //! The shared allocator. Each test has a process to itself, since it counts what the process uses.
 
-use osc::{Buffer, Error, Result};
+use osc::{Buffer, Error, ErrorClass, Result, Window};
 use osc_tests::{Ranks, process};
 
 use crate::assert_same;
@@ -47,10 +47,66 @@ fn freed_memory_returns_to_the_system() {
             buffers.iter_mut().for_each(|buffer| buffer.fill(1));
             assert!(resident() > TOTAL / 8 * 7, "only {} bytes are in use", resident());
             drop(buffers);
-            assert!(resident() < TOTAL / 8, "{} bytes are still in use", resident());
+            // It goes back with no further call. The job's deadline ends a wait that is in vain.
+            while resident() >= TOTAL / 8 {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+            }
+        }
+        // Nor does the thread that sees to it stay.
+        while process::threads().iter().any(|(name, _)| name == "osc-heap") {
+            std::thread::sleep(std::time::Duration::from_millis(50));
         }
         Ok(())
     });
+}
+
+#[test]
+fn an_untouched_window_uses_no_memory() {
+    Ranks::new(2).run(|world| {
+        for _ in 0..2 {
+            for window in [Window::<u8>::allocate(world, 1 << 30)?, Window::allocate_shared(world, 1 << 30)?] {
+                window.local().store(1 << 29, 1)?;
+                let used = process::heap_bytes();
+                assert!(used < 8 << 20, "{used} bytes are in use");
+                window.free()?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn parts_that_fit_one_by_one_but_not_together_are_refused_on_all_ranks() {
+    Ranks::new(3).run(|world| {
+        let len = osc::internal::Capacity::get().bytes as usize / 5 * 2;
+        for refused in [Window::<u8>::allocate(world, len), Window::allocate_shared(world, len)] {
+            assert_eq!(refused.unwrap_err().class(), ErrorClass::NoMem);
+        }
+        Ok(())
+    });
+}
+
+/// There a touch of a page that cannot be had is a `SIGBUS`. The setting is the machine's, so the test needs its own.
+#[test]
+#[ignore = "needs the emulated machine: tests/run verbs"]
+fn emulated_strict_overcommit_reserves_even_under_a_profiler_s_timer() {
+    const SETTING: &str = "/proc/sys/vm/overcommit_memory";
+    if !osc_tests::emulated() {
+        return osc_tests::skip("it changes a setting of the machine's, and runs only in `tests/run verbs`");
+    }
+    std::fs::write(SETTING, "2").unwrap();
+    let job = Ranks::new(1).spawn(|world| {
+        // The machine has that much, but commits to only half of what it has.
+        let error = Window::<u8>::allocate(world, osc::internal::Capacity::get().bytes as usize / 4 * 3).unwrap_err();
+        assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
+        process::interrupt_this_thread_often();
+        let window = Window::<u8>::allocate(world, 128 << 20)?;
+        assert!(process::heap_bytes() >= 128 << 20);
+        Ok(window.free()?)
+    });
+    let outcome = job.map(|mut job| (job.wait(), job.report()));
+    std::fs::write(SETTING, "0").unwrap();
+    assert!(outcome.as_ref().is_none_or(|(ending, _)| ending.is_ok()), "{outcome:?}");
 }
 
 #[test]

@@ -124,6 +124,9 @@ fn a_layout_that_does_not_fit(world: &World) -> Result<()> {
         let (rank, at, origin, mut result) = (s.right(), s.at(s.right(), 0), &[7u64; 3][..], [9u64; 3]);
         let (epoch, mismatch) = (s.lock(LockKind::Shared, rank)?, Error::LengthMismatch { local: 24, target: 16 });
         assert_refused(epoch.put_with((origin, &three), rank, at, &two), mismatch.clone());
+        let endless = Layout::indexed([(0, 1), (1, 2), (0, 1)])?.repeat(1 << 59, 0)?;
+        let overflow = Error::InvalidLayout { reason: "its size in bytes overflows".into() };
+        assert_refused(epoch.put_with((origin, &endless), rank, at, &endless), overflow);
         assert_refused(epoch.get_with((&mut result, &three), rank, at, &two), mismatch.clone());
         assert_refused(epoch.get_accumulate(origin, &mut result[..2], rank, at, Op::Sum), mismatch.clone());
         assert_refused(

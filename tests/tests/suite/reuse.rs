@@ -9,9 +9,15 @@ use osc_tests::{Ranks, Transport, on_every_transport};
 
 use crate::assert_same;
 
-/// Too long for a bounce buffer, and for the heap to keep the pages once it is freed.
+/// Too long for a bounce buffer.
 const LEN: usize = 1 << 20;
 const ROUNDS: std::ops::RangeInclusive<u8> = 1..=3;
+
+/// Makes sure that what has been freed loses its pages, as it would in time.
+fn trim() -> Result<()> {
+    osc::internal::Heap::global()?.trim();
+    Ok(())
+}
 
 fn right(world: &World) -> i32 {
     (world.rank() + 1) % world.size()
@@ -31,6 +37,7 @@ fn a_window_over_memory_that_was_freed(world: &World) -> Result<()> {
         let window = Window::create(world, Buffer::<u8>::new(LEN)?)?;
         fill_around(world, &window, &vec![round; LEN])?;
         drop(window.free()?);
+        trim()?;
     }
     Ok(())
 }
@@ -44,6 +51,7 @@ fn a_region_over_memory_that_was_freed(world: &World) -> Result<()> {
         epoch.put(&vec![round; LEN], right(world), there)?;
         epoch.close()?;
         assert_same(&window.detach(region)?, &vec![round; LEN]);
+        trim()?;
     }
     Ok(window.free()?)
 }
@@ -58,6 +66,7 @@ fn local_buffers_in_memory_that_was_freed(world: &World) -> Result<()> {
         epoch.close()?;
         assert_same(&result, &origin);
         drop((origin, result));
+        trim()?;
     }
     Ok(window.free()?)
 }
@@ -166,6 +175,7 @@ fn verbs_sends_from_a_neighbour_s_memory_that_was_freed() {
                 assert_same(&far.local().to_vec(), &vec![round; LEN]);
             }
             drop(near.free()?);
+            trim()?;
         }
         Ok(far.free()?)
     });

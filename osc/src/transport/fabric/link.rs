@@ -40,6 +40,7 @@ pub struct FabricLink {
     /// Addresses are strings, and so differ in length.
     textual: bool,
     max_transfer: usize,
+    pins: bool,
     bell: OwnedFd,
     undelivered: Mutex<Vec<Undelivered>>,
     /// Spares each poll that lock.
@@ -84,6 +85,7 @@ impl FabricLink {
             address,
             textual: offer.address_format == sys::FI_ADDR_STR,
             max_transfer: offer.max_transfer,
+            pins: offer.registers_buffers(),
             undelivered: Mutex::default(),
             has_undelivered: false.into(),
         };
@@ -184,6 +186,10 @@ unsafe impl Link for FabricLink {
 
     fn fault(&self) -> Option<Error> {
         self.state.lock().queue.fault()
+    }
+
+    fn pins(&self) -> bool {
+        self.pins
     }
 
     unsafe fn register(&self, base: *mut u8, len: usize) -> Result<Registration> {

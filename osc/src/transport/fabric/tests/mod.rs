@@ -104,7 +104,10 @@ fn verbs_conforms() {
     if env::var_os("OSC_TEST_EMULATED").is_none() {
         return crate::invariant::say(format_args!("skipped verbs_conforms: it runs only in `tests/run verbs`"));
     }
-    isolated(&[("OSC_PROVIDER", "verbs;ofi_rxm")], || suite::run(&|| open().unwrap()));
+    // The cache keeps a closed registration's key valid, and one check needs a stale key. The engine does not: it
+    // revokes keys by messages. The other tests on verbs have the cache on.
+    let settings = [("OSC_PROVIDER", "verbs;ofi_rxm"), ("FI_MR_CACHE_MAX_COUNT", "0")];
+    isolated(&settings, || suite::run(&|| open().unwrap()));
 }
 
 fn open_double() -> Result<std::sync::Arc<dyn Link>> {
