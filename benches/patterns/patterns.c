@@ -1,0 +1,211 @@
+/* What applications do around their RMA, on two ranks. Prints "NAME MICROSECONDS" for each case whose name starts with
+ * one of the arguments. */
+#include <mpi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KIB = 1 << 10, MIB = 1 << 20, WINDOW_BYTES = 16 * MIB };
+
+static int rank;
+static char **chosen;
+static MPI_Win win;
+static char *buffer;
+
+static int is_chosen(const char *name) {
+    for (char **prefix = chosen; *prefix; prefix++)
+        if (strncmp(name, *prefix, strlen(*prefix)) == 0) return 1;
+    return !*chosen;
+}
+
+/* Rank 0's time for one `step(size)`: the best of five batches, each of which takes some 10 ms or one step. */
+static void measure(const char *kind, long size, void (*step)(long)) {
+    char name[64];
+    snprintf(name, sizeof name, "%s_%ld", kind, size);
+    if (!is_chosen(name)) return;
+    double best = 1e9;
+    long steps = 1;
+    for (int batches = 0; batches < 5;) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        double seconds = MPI_Wtime();
+        for (long i = 0; i < steps; i++) step(size);
+        seconds = MPI_Wtime() - seconds;
+        MPI_Bcast(&seconds, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+        if (seconds < 0.005) {
+            steps *= 2;
+            continue;
+        }
+        if (seconds / steps < best) best = seconds / steps;
+        batches++;
+    }
+    if (rank == 0) printf("%s %.3f\n", name, best * 1e6);
+}
+
+static char *touched(long bytes, long used) {
+    char *block;
+    MPI_Alloc_mem(bytes, MPI_INFO_NULL, &block);
+    memset(block, 1, used);
+    __asm__ volatile("" : : "r"(block) : "memory");
+    return block;
+}
+
+static void alloc_fixed(long bytes) { MPI_Free_mem(touched(bytes, bytes)); }
+
+static void alloc_scratch(long bytes) { MPI_Free_mem(touched(bytes, KIB)); }
+
+/* Replaces 32 blocks, in four slots, with others of 64 bytes up to `bytes`. */
+static void alloc_random(long bytes) {
+    uint64_t state = 1;
+    char *slots[4] = {0};
+    for (int i = 0; i < 32; i++) {
+        state = state * 6364136223846793005u + 1442695040888963407u;
+        char **slot = &slots[state >> 62];
+        long size = 64 + (long)(state >> 20 & UINT32_MAX) % (bytes - 63);
+        if (*slot) MPI_Free_mem(*slot);
+        *slot = touched(size, size);
+    }
+    for (int i = 0; i < 4; i++)
+        if (slots[i]) MPI_Free_mem(slots[i]);
+}
+
+static void window_cycle(long bytes, long used) {
+    char *base;
+    MPI_Win cycled;
+    MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &cycled);
+    memset(base, 1, used);
+    MPI_Win_free(&cycled);
+}
+
+static void window_touched(long bytes) { window_cycle(bytes, bytes); }
+
+/* Only rank 0's part is that large, so that it fits a small machine. */
+static void window_untouched(long bytes) { window_cycle(rank ? 0 : bytes, 0); }
+
+/* Commits a type, adds through it once, and frees it. */
+static void use_once(MPI_Datatype type) {
+    int bytes;
+    MPI_Type_commit(&type);
+    MPI_Type_size(type, &bytes);
+    MPI_Accumulate(buffer, bytes / sizeof(int), MPI_INT, 1, 0, 1, type, MPI_SUM, win);
+    MPI_Win_flush(1, win);
+    MPI_Type_free(&type);
+}
+
+static void type_patch(long side) {
+    MPI_Datatype type;
+    if (rank) return;
+    MPI_Type_create_subarray(2, (int[]){side, 512}, (int[]){side, side}, (int[]){0, 0}, MPI_ORDER_C, MPI_INT, &type);
+    use_once(type);
+}
+
+static MPI_Datatype irregular(long blocks) {
+    MPI_Datatype type;
+    int *places = malloc(blocks * sizeof *places);
+    if (!places) abort();
+    for (long i = 0; i < blocks; i++) places[i] = 3 * i + (i * i % 5 == 1);
+    MPI_Type_create_indexed_block(blocks, 1, places, MPI_INT, &type);
+    free(places);
+    return type;
+}
+
+static void type_irregular(long blocks) {
+    if (rank == 0) use_once(irregular(blocks));
+}
+
+/* Every step has the same size. */
+static void type_irregular_again(long blocks) {
+    static MPI_Datatype type = MPI_DATATYPE_NULL;
+    if (rank) return;
+    if (type == MPI_DATATYPE_NULL) type = irregular(blocks), MPI_Type_commit(&type);
+    MPI_Put(buffer, blocks, MPI_INT, 1, 0, 1, type, win);
+    MPI_Win_flush(1, win);
+}
+
+static void type_struct(long members) {
+    if (rank) return;
+    MPI_Datatype type, member = irregular(4), *types = malloc(members * sizeof *types);
+    MPI_Aint *places = malloc(members * sizeof *places);
+    int *lengths = malloc(members * sizeof *lengths);
+    if (!types || !places || !lengths) abort();
+    for (long i = 0; i < members; i++) types[i] = member, places[i] = 64 * i + 4 * (i % 3), lengths[i] = 1;
+    MPI_Type_create_struct(members, lengths, places, types, &type);
+    use_once(type);
+    MPI_Type_free(&member);
+    free(types), free(places), free(lengths);
+}
+
+static void type_deep(long levels) {
+    if (rank) return;
+    MPI_Datatype type = irregular(4), outer;
+    for (long i = 0; i < levels; i++) MPI_Type_contiguous(1, type, &outer), MPI_Type_free(&type), type = outer;
+    use_once(type);
+}
+
+/* A round trip in which each rank sets the other's flag and polls its own. */
+static void poll_own_flag(long bytes) {
+    static long round;
+    long seen;
+    round++;
+    for (int turn = 0; turn < 2; turn++) {
+        if (turn == rank) {
+            MPI_Accumulate(&round, bytes / sizeof round, MPI_LONG, 1 - rank, 0, 1, MPI_LONG, MPI_REPLACE, win);
+            MPI_Win_flush(1 - rank, win);
+            continue;
+        }
+        do {
+            MPI_Fetch_and_op(NULL, &seen, MPI_LONG, rank, 0, MPI_NO_OP, win);
+            MPI_Win_flush(rank, win);
+        } while (seen != round);
+    }
+}
+
+/* The host moves the whole buffer, in messages of this size, while their receiver waits in a fence. */
+static void send_in_fence(long bytes) {
+    static MPI_Request requests[WINDOW_BYTES / KIB];
+    const int count = WINDOW_BYTES / bytes;
+    for (int i = 0; i < count; i++) {
+        if (rank == 0) MPI_Irecv(buffer + i * bytes, bytes, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &requests[i]);
+        if (rank == 1) MPI_Send(buffer + i * bytes, bytes, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    }
+    MPI_Win_fence(0, win);
+    if (rank == 0) MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+}
+
+int main(int argc, char **argv) {
+    static long flag;
+    char *base;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    chosen = argv + 1;
+    if (!(buffer = malloc(WINDOW_BYTES))) abort();
+    memset(buffer, 1, WINDOW_BYTES);
+
+    for (long bytes = 64; bytes <= 64 * MIB; bytes *= 16) measure("alloc_fixed", bytes, alloc_fixed);
+    for (long bytes = KIB; bytes <= 64 * MIB; bytes *= 16) measure("alloc_random", bytes, alloc_random);
+    measure("alloc_scratch", 40 * MIB, alloc_scratch);
+    for (long bytes = 4 * KIB; bytes <= 16 * MIB; bytes *= 64) measure("window_touched", bytes, window_touched);
+    measure("window_untouched", 4096L * MIB, window_untouched);
+
+    MPI_Win_allocate(WINDOW_BYTES, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &win);
+    memset(base, 0, WINDOW_BYTES);
+    MPI_Win_lock_all(0, win);
+    for (long side = 4; side <= 256; side *= 8) measure("type_patch", side, type_patch);
+    measure("type_irregular", 1000000, type_irregular);
+    measure("type_irregular_again", 1000000, type_irregular_again);
+    measure("type_struct", 100000, type_struct);
+    measure("type_deep", 20000, type_deep);
+    MPI_Win_unlock_all(win);
+    MPI_Win_fence(0, win);
+    for (long bytes = 32 * KIB; bytes <= WINDOW_BYTES; bytes *= 512) measure("send_in_fence", bytes, send_in_fence);
+    MPI_Win_free(&win);
+
+    MPI_Win_create(&flag, sizeof flag, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    MPI_Win_lock_all(0, win);
+    measure("poll_own_flag", sizeof flag, poll_own_flag);
+    MPI_Win_unlock_all(win);
+    MPI_Win_free(&win);
+    free(buffer);
+    MPI_Finalize();
+    return 0;
+}
