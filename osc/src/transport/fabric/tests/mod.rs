@@ -107,7 +107,13 @@ fn verbs_conforms() {
     // The cache keeps a closed registration's key valid, and one check needs a stale key. The engine does not: it
     // revokes keys by messages. The other tests on verbs have the cache on.
     let settings = [("OSC_PROVIDER", "verbs;ofi_rxm"), ("FI_MR_CACHE_MAX_COUNT", "0")];
-    isolated(&settings, || suite::run(&|| open().unwrap()));
+    isolated(&settings, || {
+        suite::run_between_live_peers(&|| open().unwrap());
+        crate::invariant::say(format_args!(
+            "skipped a_peer_that_has_gone_leaves_room on verbs: closing a link with unread messages hangs there, \
+             a known fault (docs/cluster.md)"
+        ));
+    });
 }
 
 fn open_double() -> Result<std::sync::Arc<dyn Link>> {

@@ -14,6 +14,12 @@ type Open<'a> = &'a dyn Fn() -> Arc<dyn Link>;
 const LONG: Duration = Duration::from_secs(1000);
 
 pub fn run(open: Open) {
+    run_between_live_peers(open);
+    // Opening works again after closing.
+    a_peer_that_has_gone_leaves_room(open);
+}
+
+pub fn run_between_live_peers(open: Open) {
     let pair = Pair::new(open);
     // First, so that it also makes the connection.
     sleepers_are_woken_by_traffic(&pair);
@@ -25,8 +31,6 @@ pub fn run(open: Open) {
     a_link_reaches_itself(&pair);
     a_stale_key_fails(&pair);
     abort_drops_callbacks(pair);
-    // Opening works again after closing.
-    a_peer_that_has_gone_leaves_room(open);
 }
 
 pub struct Pair {
