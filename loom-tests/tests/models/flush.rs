@@ -19,20 +19,25 @@ fn of_two_ranks_that_put_flush_and_get_one_sees_the_other() {
     });
 }
 
-#[test]
-fn a_flag_that_is_put_after_a_flush_follows_the_data() {
-    model(4, || {
-        threads(2, (Data::new(0), Word::default()), |(data, flag), rank| {
+/// The reader gets a flag that was put after the data, completes that get with `complete`, and gets the data.
+fn flag_follows_data(complete: fn()) {
+    model(4, move || {
+        threads(2, (Data::new(0), Word::default()), move |(data, flag), rank| {
             if rank == 1 {
                 data.set(7);
                 flush::<Word>();
                 flag.store(1, Relaxed);
             } else if flag.load(Relaxed) == 1 {
-                flush::<Word>();
+                complete();
                 assert_eq!(data.get(), 7);
             }
         });
     });
+}
+
+#[test]
+fn a_flag_that_is_put_after_a_flush_follows_the_data() {
+    flag_follows_data(flush::<Word>);
 }
 
 /// The reader gets the data, completes the get, and puts a flag to say that the data may be overwritten.
@@ -54,16 +59,5 @@ fn a_put_after_a_local_flush_does_not_pass_the_get_before_it() {
 
 #[test]
 fn a_get_after_a_local_flush_does_not_pass_the_get_before_it() {
-    model(4, || {
-        threads(2, (Data::new(0), Word::default()), |(data, flag), rank| {
-            if rank == 1 {
-                data.set(7);
-                flush::<Word>();
-                flag.store(1, Relaxed);
-            } else if flag.load(Relaxed) == 1 {
-                flush_local::<Word>();
-                assert_eq!(data.get(), 7);
-            }
-        });
-    });
+    flag_follows_data(flush_local::<Word>);
 }

@@ -208,11 +208,6 @@ impl Port {
         Ok(())
     }
 
-    /// Whether the mailbox is being served.
-    pub fn has_mailbox(&self) -> bool {
-        self.has_mailbox.load(Relaxed)
-    }
-
     /// The network, opened if need be.
     pub(crate) fn network(self: &Arc<Self>) -> Result<Arc<Network>> {
         inject::reach(Step::Network)?;

@@ -327,7 +327,7 @@ impl Core {
             leniency: own.leniency,
             rounds: Rounds::new(&survey.leaders, rank),
             groups: Default::default(),
-            locks: Default::default(),
+            locked_ranks: 0.into(),
             remote: Default::default(),
             inbound: Default::default(),
             regions: Default::default(),

@@ -31,7 +31,7 @@ mod wait;
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use parking_lot::{Mutex, RwLock};
 use shm_segment::Block;
@@ -88,7 +88,8 @@ pub struct Core {
     leniency: lenient::Leniency,
     rounds: collective::Rounds,
     groups: active::Groups,
-    locks: passive::Locks,
+    /// How many ranks the present `lock_all` has locked.
+    locked_ranks: AtomicI32,
     remote: remote::Remote,
     inbound: Mutex<serve::Inbound>,
     regions: RwLock<dynamic::Regions>,

@@ -1,12 +1,12 @@
 //! Passive-target synchronisation: locks, flushes and sync.
 //!
 //! On the node an origin takes the target's lock itself, and holds it when `lock` returns. Off the node the request
-//! rides with the first data, as MPI allows, but a thread has it before it asks for another, in any window. `lock_all` takes every
-//! lock in rank order, since fair locks that are taken in any order can deadlock.
+//! rides with the first data, as MPI allows, but a thread has it before it asks for another, in any window. `lock_all`
+//! takes every lock in rank order, since fair locks that are taken in any order can deadlock.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -26,13 +26,6 @@ const MAKE_WAY: usize = 4;
 
 /// Even on a crowded node a lock's holder is usually running, so a waiter spins this often before it yields.
 const LOCK_SPINS: usize = 32;
-
-/// The window's locks at other ranks.
-#[derive(Default)]
-pub(super) struct Locks {
-    /// How many ranks the present `lock_all` has locked.
-    locked_ranks: AtomicI32,
-}
 
 thread_local! {
     /// This thread's last lock, if that was left to travel with its data.
@@ -212,7 +205,7 @@ impl Core {
         let mut held = 0;
         let taken =
             (0..checked).try_for_each(|rank| self.acquire(self.peer(rank)?, LockKind::Shared).map(|()| held += 1));
-        self.locks.locked_ranks.store(held, Relaxed);
+        self.locked_ranks.store(held, Relaxed);
         if let Err(error) = taken.and_then(|()| self.settle_lock()) {
             let _ = self.release_all();
             self.epoch.set(before);
@@ -234,7 +227,7 @@ impl Core {
     }
 
     fn release_all(&self) -> Result<()> {
-        let held = (0..self.locks.locked_ranks.load(Relaxed)).map(|rank| self.known_peer(rank));
+        let held = (0..self.locked_ranks.load(Relaxed)).map(|rank| self.known_peer(rank));
         let requested =
             held.clone().map(|peer| self.request_unlock(peer, Some(LockKind::Shared))).fold(Ok(()), Result::and);
         let completed = self.complete_all();
