@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use smallvec::SmallVec;
 
-use super::MAX_MESSAGE;
 use super::domain::RegionId;
 use super::queue::{Event, Events, Queue};
 use super::select::Offer;
@@ -39,6 +38,7 @@ pub struct FabricLink {
     address: Vec<u8>,
     /// Addresses are strings, and so differ in length.
     textual: bool,
+    max_message: usize,
     max_transfer: usize,
     pins: bool,
     bell: OwnedFd,
@@ -84,6 +84,7 @@ impl FabricLink {
             name: offer.name.clone(),
             address,
             textual: offer.address_format == sys::FI_ADDR_STR,
+            max_message: offer.max_message(),
             max_transfer: offer.max_transfer,
             pins: offer.registers_buffers(),
             undelivered: Mutex::default(),
@@ -156,7 +157,7 @@ unsafe impl Link for FabricLink {
     }
 
     fn max_message(&self) -> usize {
-        MAX_MESSAGE
+        self.max_message
     }
 
     fn max_transfer(&self) -> usize {
@@ -164,10 +165,9 @@ unsafe impl Link for FabricLink {
     }
 
     fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool, Failure> {
-        if message.size() > MAX_MESSAGE {
-            return Err(
-                Error::argument(format_args!("a message of {} bytes exceeds {MAX_MESSAGE}", message.size())).into()
-            );
+        if message.size() > self.max_message {
+            let (len, max) = (message.size(), self.max_message);
+            return Err(Error::argument(format_args!("a message of {len} bytes exceeds {max}")).into());
         }
         let mut state = self.state.lock();
         let accepted = state.queue.send(to, message)?;

@@ -1,8 +1,8 @@
 //! Asks libfabric what it offers, and ranks the answers.
 
 use std::ffi::{CStr, c_char};
-use std::iter;
 use std::ptr::{self, NonNull};
+use std::{env, iter};
 
 use osc_libfabric_sys::{self as sys, Library};
 
@@ -16,6 +16,12 @@ const API: u32 = sys::version(1, 17);
 
 /// Some providers give the largest integer as the depth of their queue.
 const MAX_DEPTH: usize = 4096;
+
+/// The least that `Link::max_message` may be.
+const MIN_MESSAGE: usize = 4096;
+
+/// The size of rxm's own buffers, unless `FI_OFI_RXM_BUFFER_SIZE` is set. No attribute of an offer gives it.
+const RXM_BUFFER: usize = 16 << 10;
 
 /// An owned list of `fi_info`, each with all its attribute structures.
 struct Info {
@@ -94,6 +100,24 @@ impl Offer {
         matches!(&*self.name, "net" | "tcp" | "cxi") || self.name.ends_with(";ofi_rxm")
     }
 
+    /// The longest message to send. On rxm that is one of its buffers, whose size it requires peers to agree on.
+    ///
+    /// rxm cuts a longer message into segments. If a connection closes while such a message is partly received,
+    /// `rxm_close_conn` frees the message without unlinking it, and loops on it for ever. Draining before our own close
+    /// would not do: the rest may never come, and a peer's close takes the same path inside `fi_cq_read`.
+    pub fn max_message(&self) -> usize {
+        if !self.name.ends_with(";ofi_rxm") {
+            return MAX_MESSAGE;
+        }
+        let buffer = match env::var("FI_OFI_RXM_BUFFER_SIZE") {
+            // libfabric reads octal and hexadecimal too. For all but plain decimal, assume the least that will do.
+            Ok(size) if size.starts_with('0') => MIN_MESSAGE,
+            Ok(size) => size.parse().unwrap_or(MIN_MESSAGE),
+            Err(_) => RXM_BUFFER,
+        };
+        buffer.min(MAX_MESSAGE)
+    }
+
     /// Whether memory that it is given gets registered, by osc or by the provider itself.
     pub fn registers_buffers(&self) -> bool {
         self.modes.local || Tier::of(&self.name) == Tier::Hardware
@@ -128,6 +152,9 @@ impl Offer {
         }
         if self.max_transfer < MAX_MESSAGE {
             return Err(Error::fabric(format_args!("its messages end at {} bytes", self.max_transfer)));
+        }
+        if self.max_message() < MIN_MESSAGE {
+            return Err(Error::fabric(format_args!("FI_OFI_RXM_BUFFER_SIZE is less than {MIN_MESSAGE}")));
         }
         if self.key_bytes > 8 {
             return Err(Error::fabric(format_args!("its keys have {} bytes, more than 8", self.key_bytes)));

@@ -97,23 +97,27 @@ fn sockets_conforms_with_hardware_modes() {
     conforms("sockets", "basic,local");
 }
 
+/// As [`isolated`], on the emulated machine's RDMA device.
+fn on_verbs(variables: &[(&str, &str)], body: impl FnOnce()) {
+    // A real device would carry the traffic off this machine.
+    if env::var_os("OSC_TEST_EMULATED").is_none() {
+        return crate::invariant::say(format_args!("skipped a test on verbs: it runs only in `tests/run verbs`"));
+    }
+    isolated(&[&[("OSC_PROVIDER", "verbs;ofi_rxm")], variables].concat(), body);
+}
+
 #[test]
 #[ignore = "needs an RDMA device: tests/run verbs"]
 fn verbs_conforms() {
-    // A real device would carry the traffic off this machine.
-    if env::var_os("OSC_TEST_EMULATED").is_none() {
-        return crate::invariant::say(format_args!("skipped verbs_conforms: it runs only in `tests/run verbs`"));
-    }
     // The cache keeps a closed registration's key valid, and one check needs a stale key. The engine does not: it
     // revokes keys by messages. The other tests on verbs have the cache on.
-    let settings = [("OSC_PROVIDER", "verbs;ofi_rxm"), ("FI_MR_CACHE_MAX_COUNT", "0")];
-    isolated(&settings, || {
-        suite::run_between_live_peers(&|| open().unwrap());
-        crate::invariant::say(format_args!(
-            "skipped a_peer_that_has_gone_leaves_room on verbs: closing a link with unread messages hangs there, \
-             a known fault (docs/cluster.md)"
-        ));
-    });
+    on_verbs(&[("FI_MR_CACHE_MAX_COUNT", "0")], || suite::run(&|| open().unwrap()));
+}
+
+#[test]
+#[ignore = "needs an RDMA device: tests/run verbs"]
+fn verbs_closes_on_unread_messages_with_the_cache_on() {
+    on_verbs(&[], || suite::a_peer_that_has_gone_leaves_room(&|| open().unwrap()));
 }
 
 fn open_double() -> Result<std::sync::Arc<dyn Link>> {

@@ -1,5 +1,6 @@
 //! What real providers do that the ones on loopback do not, on the double; and the choice between providers.
 
+use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use osc_libfabric_sys::{self as sys, Library};
@@ -7,10 +8,10 @@ use osc_libfabric_sys::{self as sys, Library};
 use super::double::{self, Entry};
 use super::suite::Pair;
 use super::{isolated, native_tcp, open_double};
-use crate::Error;
 use crate::transport::fabric::wishes::Wishes;
-use crate::transport::fabric::{open, open_best, select};
+use crate::transport::fabric::{MAX_MESSAGE, open, open_best, select};
 use crate::transport::link::{Link, Message, Suspect};
+use crate::{Error, Result};
 
 /// The provider that is taken from these, and the warning that comes with it.
 fn choose(entries: &[Entry], wishes: &Wishes) -> (String, Option<String>) {
@@ -40,6 +41,32 @@ fn local_registration_is_taken_on_only_where_it_is_demanded_or_helps() {
         assert_eq!(registers_locally(c"efa", 0), [false]);
         assert_eq!(registers_locally(c"efa", sys::FI_MR_LOCAL), [true]);
         assert_eq!(registers_locally(c"verbs;ofi_rxm", 0), [true]);
+    });
+}
+
+/// The longest message on a provider of this name.
+fn max_message(provider: &'static CStr) -> Result<usize> {
+    double::world().entries = vec![Entry::of(provider)];
+    Ok(open_double()?.max_message())
+}
+
+#[test]
+fn a_message_fits_one_of_rxm_s_buffers() {
+    isolated(&[], || {
+        assert_eq!([c"verbs;ofi_rxm", c"tcp;ofi_rxm", c"tcp"].map(max_message), [16384, 16384, MAX_MESSAGE].map(Ok));
+    });
+}
+
+#[test]
+fn larger_buffers_for_rxm_allow_longer_messages() {
+    isolated(&[("FI_OFI_RXM_BUFFER_SIZE", "131072")], || assert_eq!(max_message(c"verbs;ofi_rxm"), Ok(MAX_MESSAGE)));
+}
+
+#[test]
+fn rxm_is_refused_if_its_buffers_are_too_small() {
+    isolated(&[("FI_OFI_RXM_BUFFER_SIZE", "4095")], || {
+        let error = max_message(c"verbs;ofi_rxm").unwrap_err().to_string();
+        assert!(error.contains("verbs;ofi_rxm: FI_OFI_RXM_BUFFER_SIZE is less than 4096"), "{error}");
     });
 }
 

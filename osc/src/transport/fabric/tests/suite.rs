@@ -14,12 +14,6 @@ type Open<'a> = &'a dyn Fn() -> Arc<dyn Link>;
 const LONG: Duration = Duration::from_secs(1000);
 
 pub fn run(open: Open) {
-    run_between_live_peers(open);
-    // Opening works again after closing.
-    a_peer_that_has_gone_leaves_room(open);
-}
-
-pub fn run_between_live_peers(open: Open) {
     let pair = Pair::new(open);
     // First, so that it also makes the connection.
     sleepers_are_woken_by_traffic(&pair);
@@ -31,6 +25,8 @@ pub fn run_between_live_peers(open: Open) {
     a_link_reaches_itself(&pair);
     a_stale_key_fails(&pair);
     abort_drops_callbacks(pair);
+    // Opening works again after closing.
+    a_peer_that_has_gone_leaves_room(open);
 }
 
 pub struct Pair {
@@ -151,7 +147,8 @@ fn sleepers_are_woken_by_traffic(pair: &Pair) {
 }
 
 fn messages_of_every_size_arrive(pair: &Pair) {
-    for len in [0, 1, 64, 65, 512, 513, 8448, 8449, 16384, 16385, pair.a.max_message()] {
+    let max = pair.a.max_message();
+    for len in [0, 1, 64, 65, 512, 513, 8448, 8449, 16384, 16385, max].map(|len| len.min(max)) {
         let message = [pattern(len, len)];
         assert!(pair.exchange(&message) == message, "a message of {len} bytes changed");
     }
@@ -159,7 +156,8 @@ fn messages_of_every_size_arrive(pair: &Pair) {
 }
 
 fn a_flood_arrives_whole(pair: &Pair) {
-    let mut messages: Vec<_> = (0..2000).map(|n| pattern(if n % 8 == 0 { 40_000 + n } else { n }, n)).collect();
+    let long = 40_000.min(pair.a.max_message() - 2000);
+    let mut messages: Vec<_> = (0..2000).map(|n| pattern(if n % 8 == 0 { long + n } else { n }, n)).collect();
     let received = pair.exchange(&messages);
     messages.sort();
     assert!(received == messages);
@@ -242,7 +240,7 @@ fn abort_drops_callbacks(pair: Pair) {
     drop(region);
 }
 
-fn a_peer_that_has_gone_leaves_room(open: Open) {
+pub fn a_peer_that_has_gone_leaves_room(open: Open) {
     let (pair, third) = (Pair::new(open), open());
     let doomed = Pair { to_b: pair.a.resolve(third.address()).unwrap(), a: Arc::clone(&pair.a), b: third };
     let message = [pattern(pair.a.max_message(), 0)];
