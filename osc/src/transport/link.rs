@@ -221,6 +221,17 @@ pub unsafe trait Link: Send + Sync {
     /// Ends the present or the next [`Link::wait`].
     fn wake(&self);
 
+    /// Breaks every connection and opens the endpoint again at the same address, which takes the local buffers back
+    /// from transfers that are stuck. To other processes it looks like a reset, and endpoints and keys stay valid.
+    ///
+    /// When it returns, no transfer touches its local buffer again, and no remote write that had begun goes on. A later
+    /// [`Link::poll`] ends each of those transfers with an error. Messages that were on their way may be lost.
+    /// After an error the link has been aborted.
+    fn restart(&self) -> Result<()> {
+        self.abort();
+        Err(Error::fabric(format_args!("{} cannot open an endpoint again at the same address", self.name())))
+    }
+
     /// Closes the endpoint at once, so that no transfer touches its local buffer again. Their `done` is dropped
     /// uncalled, and sends and transfers fail from then on.
     fn abort(&self);

@@ -1,46 +1,23 @@
 //! libfabric's objects, opened and closed in order, and the regions registered with them.
 
 use std::ffi::{CStr, c_void};
-use std::os::fd::RawFd;
+use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use osc_libfabric_sys::{self as sys, Library};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::completions::Completions;
 use super::modes::Modes;
+use super::object::Object;
 use super::select::Offer;
 use super::{check, failure};
 use crate::{Error, Result};
 
 /// How many random keys to try. With keys of two bytes or more, only a nearly full key space exhausts them.
 const KEY_ATTEMPTS: usize = 64;
-
-/// An open libfabric object. `T` begins with a `fid`.
-struct Object<T>(NonNull<T>);
-
-impl<T> Object<T> {
-    fn open(library: &Library, call: &str, open: impl FnOnce(*mut *mut T) -> i32) -> Result<Self> {
-        let mut object = ptr::null_mut();
-        check(library, call, open(&mut object))?;
-        NonNull::new(object).map(Self).ok_or_else(|| Error::fabric(format_args!("{call} returned nothing")))
-    }
-
-    fn get(&self) -> *mut T {
-        self.0.as_ptr()
-    }
-
-    fn fid(&self) -> *mut sys::fid {
-        self.get().cast()
-    }
-}
-
-impl<T> Drop for Object<T> {
-    fn drop(&mut self) {
-        // SAFETY: the object is open, and is not used again.
-        unsafe { sys::fi_close(self.fid()) };
-    }
-}
 
 /// Names a registered region. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,14 +36,12 @@ pub struct Domain {
     endpoint: Option<Object<sys::fid_ep>>,
     regions: HashMap<RegionId, Object<sys::fid_mr>>,
     addresses: Object<sys::fid_av>,
-    completions: Object<sys::fid_cq>,
-    wait_set: Option<Object<sys::fid_wait>>,
+    completions: Completions,
     domain: Object<sys::fid_domain>,
     fabric: Object<sys::fid_fabric>,
+    pub offer: Offer,
     pub library: &'static Library,
     pub modes: Modes,
-    /// Readable when there may be work, once [`Self::may_sleep`] has said yes. Open for as long as `self`.
-    pub wait_fd: Option<RawFd>,
     key_mask: u64,
     next_region: u64,
 }
@@ -83,34 +58,60 @@ impl Domain {
             let fabric =
                 Object::open(library, "fi_fabric", |out| (library.fabric)((*info).fabric_attr, out, no_context))?;
             let domain = Object::open(library, "fi_domain", |out| sys::fi_domain(fabric.get(), info, out, no_context))?;
-            let wait_set = open_wait_set(offer, &fabric)?;
-            let (completions, wait_fd) = open_completions(offer, &domain, wait_set.as_ref())?;
+            let completions = Completions::open(offer, &fabric, &domain)?;
             let addresses = Object::open(library, "fi_av_open", |out| {
                 let mut attributes = sys::fi_av_attr { type_: (*(*info).domain_attr).av_type, ..Default::default() };
                 sys::fi_av_open(domain.get(), &mut attributes, out, no_context)
             })?;
-            let endpoint =
-                Object::open(library, "fi_endpoint", |out| sys::fi_endpoint(domain.get(), info, out, no_context))?;
-            check(library, "fi_ep_bind", sys::fi_ep_bind(endpoint.get(), addresses.fid(), 0))?;
-            let both = sys::FI_SEND | sys::FI_RECV;
-            check(library, "fi_ep_bind", sys::fi_ep_bind(endpoint.get(), completions.fid(), both))?;
-            check(library, "fi_enable", sys::fi_enable(endpoint.get()))?;
-            Ok(Self {
-                endpoint: Some(endpoint),
+            let mut opened = Self {
+                endpoint: None,
                 regions: HashMap::new(),
                 addresses,
                 completions,
-                wait_set,
                 domain,
                 fabric,
+                offer: offer.try_clone()?,
                 library,
                 modes: offer.modes,
-                wait_fd,
                 // A provider that chooses keys itself may give no size.
                 key_mask: if (1..8).contains(&offer.key_bytes) { (1 << (8 * offer.key_bytes)) - 1 } else { u64::MAX },
                 next_region: 0,
-            })
+            };
+            opened.open_endpoint()?;
+            Ok(opened)
         }
+    }
+
+    fn open_endpoint(&mut self) -> Result<()> {
+        let (library, domain, info) = (self.library, self.domain.get(), self.offer.info());
+        // SAFETY: the info is libfabric's own, and each call is given open objects.
+        unsafe {
+            let endpoint =
+                Object::open(library, "fi_endpoint", |out| sys::fi_endpoint(domain, info, out, ptr::null_mut()))?;
+            check(library, "fi_ep_bind", sys::fi_ep_bind(endpoint.get(), self.addresses.fid(), 0))?;
+            let both = sys::FI_SEND | sys::FI_RECV;
+            check(library, "fi_ep_bind", sys::fi_ep_bind(endpoint.get(), self.completions().cast(), both))?;
+            check(library, "fi_enable", sys::fi_enable(endpoint.get()))?;
+            self.endpoint = Some(endpoint);
+        }
+        Ok(())
+    }
+
+    /// Replaces the endpoint by one of the same name, which silently drops its operations. Regions and peers' addresses
+    /// stay valid. After an error the caller must call [`Self::close_endpoint`].
+    ///
+    /// The completion queue is replaced too, so that nothing of the old endpoint is left in it: neither an entry whose
+    /// context will be used again, nor the inner queues that rxm adds to its wait set.
+    pub fn reopen_endpoint(&mut self) -> Result<()> {
+        let name = self.name()?;
+        self.endpoint = None;
+        self.completions = Completions::open(&self.offer, &self.fabric, &self.domain)?;
+        self.offer.set_source(&name)?;
+        self.open_endpoint()?;
+        if self.name()? != name {
+            return Err(Error::fabric("the provider gave the new endpoint another address"));
+        }
+        Ok(())
     }
 
     pub fn is_open(&self) -> bool {
@@ -197,7 +198,7 @@ impl Domain {
                 break;
             }
         }
-        let Some(region) = NonNull::new(region).filter(|_| code == 0).map(Object) else {
+        let Some(region) = NonNull::new(region).filter(|_| code == 0).map(Object::new) else {
             return Err(failure(self.library, &format!("fi_mr_reg of {len} bytes"), code));
         };
         // SAFETY: the region and the endpoint are open. The key is read last, since enabling may assign it.
@@ -230,14 +231,14 @@ impl Domain {
         self.regions.remove(&id);
     }
 
+    /// Readable when there may be work, once [`Self::may_sleep`] has said yes.
+    pub fn wait_fd(&self) -> Option<Arc<OwnedFd>> {
+        self.completions.wait_fd().filter(|_| self.is_open())
+    }
+
     /// Whether the provider has nothing to do until [`Self::wait_fd`] is readable.
     pub fn may_sleep(&mut self) -> bool {
-        match &self.wait_set {
-            // SAFETY: the set is open.
-            Some(set) => unsafe { sys::fi_wait(set.get(), 0) != 0 },
-            // SAFETY: both objects are open, and the list has one entry.
-            None => unsafe { sys::fi_trywait(self.fabric.get(), &mut self.completions.fid(), 1) != -sys::FI_EAGAIN },
-        }
+        self.completions.may_sleep(&self.fabric)
     }
 
     /// Closes the endpoint, which silently drops its operations, and every region.
@@ -254,41 +255,4 @@ impl Drop for Domain {
     fn drop(&mut self) {
         self.close_endpoint();
     }
-}
-
-/// In 1.17's `net`, `fi_trywait` does nothing, so the descriptor stays readable for good after the first completion.
-/// `fi_wait` does clear it, but needs a wait set, which later releases deprecate.
-fn open_wait_set(offer: &Offer, fabric: &Object<sys::fid_fabric>) -> Result<Option<Object<sys::fid_wait>>> {
-    let mut attributes = sys::fi_wait_attr { wait_obj: sys::FI_WAIT_FD, flags: 0 };
-    // SAFETY: the fabric is open.
-    let open = |out| unsafe { sys::fi_wait_open(fabric.get(), &mut attributes, out) };
-    (offer.name == "net").then(|| Object::open(offer.library(), "fi_wait_open", open)).transpose()
-}
-
-/// Opens the completion queue, with a descriptor to sleep on if the provider has one that can be trusted.
-fn open_completions(
-    offer: &Offer,
-    domain: &Object<sys::fid_domain>,
-    set: Option<&Object<sys::fid_wait>>,
-) -> Result<(Object<sys::fid_cq>, Option<RawFd>)> {
-    let open = |wait_obj| {
-        let size = offer.transmit_depth + super::queue::RECEIVES;
-        let wait_set = set.map_or(ptr::null_mut(), Object::get);
-        let mut attributes =
-            sys::fi_cq_attr { size, format: sys::FI_CQ_FORMAT_MSG, wait_obj, wait_set, ..Default::default() };
-        // SAFETY: the domain is open.
-        Object::open(offer.library(), "fi_cq_open", |out| unsafe {
-            sys::fi_cq_open(domain.get(), &mut attributes, out, ptr::null_mut())
-        })
-    };
-    if offer.wakes_sleepers()
-        && let Ok(queue) = open(if set.is_some() { sys::FI_WAIT_SET } else { sys::FI_WAIT_FD })
-    {
-        let mut fd: RawFd = -1;
-        // SAFETY: the wait object of this kind of queue is an `int`.
-        if unsafe { sys::fi_control(queue.fid(), sys::FI_GETWAIT as i32, (&raw mut fd).cast()) } == 0 && fd >= 0 {
-            return Ok((queue, Some(fd)));
-        }
-    }
-    Ok((open(sys::FI_WAIT_NONE)?, None))
 }

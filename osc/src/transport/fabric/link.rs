@@ -3,7 +3,7 @@
 //! Every call into libfabric is made under the one lock, as `FI_THREAD_DOMAIN` requires. No callback is run or dropped
 //! under it, and [`Link::wait`] sleeps without it.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,7 +30,7 @@ const NAP_DOUBLINGS: u32 = 5;
 const TRIAL: Duration = Duration::from_secs(5);
 
 /// An address starts with a hash of the provider and its address format, so that a mismatch is a clear error.
-const TAG: usize = 4;
+pub const TAG: usize = 4;
 
 pub struct FabricLink {
     state: Arc<Mutex<State>>,
@@ -233,7 +233,7 @@ unsafe impl Link for FabricLink {
         for event in events.drain(..) {
             match event {
                 Event::Message(message) => {
-                    // SAFETY: `self` keeps the queue, and an abort frees no buffer.
+                    // SAFETY: `self` keeps the queue, and neither an abort nor a restart touches this buffer.
                     receive(unsafe { message.bytes() });
                     read.push(message);
                 }
@@ -258,7 +258,7 @@ unsafe impl Link for FabricLink {
     fn wait(&self, mut timeout: Duration) {
         let mut state = self.state.lock();
         let is_open = state.queue.domain.is_open();
-        let fd = state.queue.domain.wait_fd.filter(|_| is_open);
+        let fd = state.queue.domain.wait_fd();
         if fd.is_some() && !state.queue.domain.may_sleep() {
             return;
         }
@@ -271,8 +271,7 @@ unsafe impl Link for FabricLink {
         }
         drop(state);
 
-        // SAFETY: the descriptor is the completion queue's, which stays open for as long as `self`.
-        let provider = fd.map_or(self.bell.as_fd(), |fd| unsafe { BorrowedFd::borrow_raw(fd) });
+        let provider = fd.as_deref().unwrap_or(&self.bell).as_fd();
         let mut fds = [PollFd::new(&self.bell, PollFlags::IN), PollFd::new(&provider, PollFlags::IN)];
         // An interruption is an early return, and a timeout too long to express is none.
         let _ = poll(&mut fds, Timespec::try_from(timeout).ok().as_ref());
@@ -285,6 +284,17 @@ unsafe impl Link for FabricLink {
     fn wake(&self) {
         // It fails only if the counter is full, and then the bell is ringing.
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn restart(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        let result = state.queue.restart();
+        let callbacks = if result.is_err() { state.queue.abort() } else { Vec::new() };
+        drop(state);
+        drop(callbacks);
+        // A sleeper has the old queue's descriptor, and there may be transfers to end.
+        self.wake();
+        result
     }
 
     fn abort(&self) {

@@ -1,14 +1,20 @@
 //! The [`Link`] over libfabric: one reliable datagram endpoint with messages and RMA, under manual progress.
 //!
 //! `select` lists the providers, `wishes` says which the user allows, `domain` owns libfabric's objects, `pool` the
-//! bounce buffers, `queue` the operations in flight, and `link` puts them behind one lock.
+//! bounce buffers, `queue` the operations in flight, `room` their bounds, and `link` puts them behind one lock.
 
+mod closing;
+mod completions;
+mod contexts;
 mod domain;
 mod link;
 mod modes;
+mod object;
 mod pool;
 mod queue;
+mod room;
 mod select;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod wishes;

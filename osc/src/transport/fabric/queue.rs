@@ -1,30 +1,28 @@
-//! Operations in flight: posting them, bounding them and reading their completions.
-//!
-//! Room is counted for each peer, so one that has gone cannot starve the rest. A peer may hold a quarter of the
-//! provider's queue and [`PEER_BYTES`] of bounce buffers, and all together [`TOTAL_BYTES`], but a peer with nothing in
-//! flight may always start one operation.
+//! Operations in flight: posting them, reading their completions, and ending them when the endpoint closes.
 
 use std::ffi::c_void;
-use std::{ptr, slice};
+use std::{mem, ptr, slice};
 
 use hashbrown::HashMap;
 use osc_libfabric_sys as sys;
 use smallvec::SmallVec;
 
+use super::contexts::{Context, Contexts};
 use super::domain::{Domain, RegionId};
 use super::pool::{Buffer, Pool};
+use super::room::Room;
 use super::select::Offer;
-use super::{MAX_MESSAGE, failure, with_suspect};
+use super::sockets::Sockets;
+use super::{MAX_MESSAGE, closing, failure, with_suspect};
 use crate::ops::copy;
 use crate::transport::link::{self, COPIED_WRITE, Direction, Done, Endpoint, Failure, Transfer, Undelivered};
 use crate::{Error, Result};
 
 /// Receives kept posted. The provider holds back or buffers messages that find none.
 pub const RECEIVES: usize = 32;
-pub const PEER_BYTES: usize = 2 << 20;
-pub const TOTAL_BYTES: usize = 16 << 20;
-const PEER_OPERATIONS: usize = 256;
 const BATCH: usize = 16;
+/// Keeps a peer that never stops sending from holding up a restart.
+const DISCARDED_BATCHES: usize = 1024;
 
 /// What a poll must do once it has released the lock.
 pub enum Event {
@@ -50,12 +48,6 @@ impl Message {
     }
 }
 
-struct Peer {
-    address: sys::fi_addr_t,
-    operations: usize,
-    bytes: usize,
-}
-
 /// The local memory that the provider was given.
 enum Local {
     /// The caller's, injected or used in place.
@@ -65,14 +57,18 @@ enum Local {
     Bounce(Buffer),
 }
 
+impl Local {
+    /// How many bytes of bounce buffers it holds.
+    fn bounced(&self) -> usize {
+        if let Self::Bounce(buffer) = self { buffer.capacity() } else { 0 }
+    }
+}
+
 enum Operation {
     Receive(Buffer),
     Send { peer: usize, buffer: Buffer, len: usize },
     Transfer { peer: usize, local: Local, transfer: Transfer, done: Done },
 }
-
-/// The provider's scratch space for one operation, whose address also names the operation.
-type Context = *mut sys::fi_context2;
 
 pub struct Queue {
     /// First, so that the endpoint closes before the memory that it uses is freed.
@@ -82,16 +78,17 @@ pub struct Queue {
     /// Looked up rather than followed, since providers report some errors with null or private contexts.
     posted: HashMap<Context, Operation>,
     unposted: Vec<Buffer>,
-    peers: Vec<Peer>,
+    /// The callbacks of transfers that a restart has cut short, until the next poll.
+    interrupted: Vec<Done>,
+    peers: Vec<sys::fi_addr_t>,
     known: HashMap<Box<[u8]>, Endpoint>,
-    peer_operations: usize,
+    room: Room,
     inject_size: usize,
     /// Whether short reads go through the pool too, so that no user's page is pinned for their sake.
     bounces_reads: bool,
     /// Why the provider takes no receives, and why its completions cannot be read, while that is so.
     receive_error: Option<Error>,
     poll_error: Option<Error>,
-    bytes: usize,
     sends: usize,
     transfers: usize,
 }
@@ -107,15 +104,15 @@ impl Queue {
             contexts: Contexts::default(),
             posted: HashMap::new(),
             unposted: Vec::new(),
+            interrupted: Vec::new(),
             peers: Vec::new(),
             known: HashMap::new(),
-            peer_operations: (offer.transmit_depth / 4).clamp(1, PEER_OPERATIONS),
+            room: Room::new(offer.transmit_depth),
             // Providers that want descriptors disagree on whether `FI_INJECT` excuses them.
             inject_size: if offer.modes.local { 0 } else { offer.inject_size.min(COPIED_WRITE) },
             bounces_reads: offer.registers_buffers(),
             receive_error: None,
             poll_error: None,
-            bytes: 0,
             sends: 0,
             transfers: 0,
         };
@@ -132,7 +129,8 @@ impl Queue {
             return Ok(endpoint);
         }
         let endpoint = Endpoint(self.peers.len() as u64);
-        self.peers.push(Peer { address: self.domain.insert(name)?, operations: 0, bytes: 0 });
+        self.peers.push(self.domain.insert(name)?);
+        self.room.add_peer();
         self.known.insert(name.into(), endpoint);
         Ok(endpoint)
     }
@@ -161,7 +159,7 @@ impl Queue {
         let buffer = self.buffer(message.size())?;
         let (context, mut descriptor) = (self.contexts.take(), buffer.descriptor);
         let vector = sys::iovec { iov_base: buffer.start.cast(), iov_len: message.size() };
-        let request = request(&vector, &mut descriptor, self.peers[peer].address, context);
+        let request = request(&vector, &mut descriptor, self.peers[peer], context);
         // SAFETY: the buffer is ours and long enough. It and the context are left alone until the completion.
         let code = unsafe {
             message.copy_to(buffer.start);
@@ -172,7 +170,7 @@ impl Queue {
             self.refused("fi_sendmsg", code, context).map_err(|error| with_suspect(error, code as i32))?;
             return Ok(false);
         }
-        self.charge(peer, buffer.capacity());
+        self.room.charge(peer, buffer.capacity());
         self.sends += 1;
         self.posted.insert(context, Operation::Send { peer, buffer, len: message.size() });
         Ok(true)
@@ -208,7 +206,7 @@ impl Queue {
             msg_iov: &sys::iovec { iov_base: start.cast(), iov_len: len },
             desc: &mut descriptor,
             iov_count: 1,
-            addr: self.peers[peer].address,
+            addr: self.peers[peer],
             rma_iov: &sys::fi_rma_iov { addr: transfer.remote, len, key: transfer.key },
             rma_iov_count: 1,
             context: context.cast(),
@@ -227,7 +225,7 @@ impl Queue {
                 ("fi_readmsg", sys::fi_readmsg(endpoint, &request, sys::FI_COMPLETION))
             }
         };
-        self.charge(peer, if let Local::Bounce(buffer) = &local { buffer.capacity() } else { 0 });
+        self.room.charge(peer, local.bounced());
         if code != 0 {
             self.release(peer, local);
             return self.refused(call, code, context);
@@ -243,6 +241,15 @@ impl Queue {
         if !self.domain.is_open() {
             return false;
         }
+        if !self.interrupted.is_empty() {
+            let error = Error::fabric("a transfer was cut short by a restart of the endpoint");
+            events.extend(self.interrupted.drain(..).map(|done| Event::Ended(done, Err(error.clone()))));
+            return true;
+        }
+        self.read_completions(events)
+    }
+
+    fn read_completions(&mut self, events: &mut Events) -> bool {
         if !self.unposted.is_empty() {
             self.recycle([]);
         }
@@ -272,7 +279,7 @@ impl Queue {
     /// Ends an operation, given the length received or its error.
     fn complete(&mut self, context: Context, outcome: Result<usize, &sys::fi_cq_err_entry>, events: &mut Events) {
         let Some(operation) = self.posted.remove(&context) else { return };
-        self.contexts.free.push(context);
+        self.contexts.give(context);
         match operation {
             Operation::Receive(buffer) => match outcome {
                 Ok(len) if len <= MAX_MESSAGE => events.push(Event::Message(Message { buffer, len })),
@@ -337,24 +344,75 @@ impl Queue {
         Ok(())
     }
 
+    /// Replaces the endpoint, and leaves its transfers for the next poll to end. After an error the caller must abort.
+    pub fn restart(&mut self) -> Result<()> {
+        let (name, offer) = (self.domain.name()?, &self.domain.offer);
+        if !offer.can_reopen() {
+            return Err(Error::fabric(format_args!(
+                "{} cannot open an endpoint again at the same address",
+                offer.name
+            )));
+        }
+        if offer.is_tcp() {
+            let sockets = Sockets::new(&name, self.known.keys().map(|name| &**name))?;
+            closing::break_connections(sockets, || self.discard_completions())?;
+        } else {
+            closing::finish_connecting(|| self.discard_completions());
+        }
+        self.domain.reopen_endpoint()?;
+        self.take_back_operations();
+        (self.receive_error, self.poll_error) = (None, None);
+        self.post_receives()
+    }
+
+    /// Drives the provider during a restart. Messages are dropped, and transfers count as cut short.
+    fn discard_completions(&mut self) {
+        let mut events = Events::new();
+        for _ in 0..DISCARDED_BATCHES {
+            if !self.read_completions(&mut events) {
+                break;
+            }
+            for event in events.drain(..) {
+                match event {
+                    Event::Message(message) => self.unposted.push(message.buffer),
+                    Event::Ended(done, _) => self.interrupted.push(done),
+                    Event::Undelivered(_) => {}
+                }
+            }
+        }
+    }
+
     /// Closes the endpoint. Returns the callbacks of unfinished transfers, to be dropped outside the lock.
     pub fn abort(&mut self) -> Vec<Done> {
         self.domain.close_endpoint();
-        (self.sends, self.transfers) = (0, 0);
+        self.take_back_operations();
         self.unposted.clear();
-        let callback = |(_, operation)| match operation {
-            Operation::Transfer { done, .. } => Some(done),
-            _ => None,
-        };
-        self.posted.drain().filter_map(callback).collect()
+        mem::take(&mut self.interrupted)
+    }
+
+    /// Frees what the operations of an endpoint that has closed were holding.
+    fn take_back_operations(&mut self) {
+        (self.sends, self.transfers) = (0, 0);
+        for (context, operation) in mem::take(&mut self.posted) {
+            self.contexts.give(context);
+            match operation {
+                Operation::Receive(buffer) => self.unposted.push(buffer),
+                Operation::Send { peer, buffer, .. } => self.release(peer, Local::Bounce(buffer)),
+                Operation::Transfer { peer, local, done, .. } => {
+                    self.release(peer, local);
+                    self.interrupted.push(done);
+                }
+            }
+        }
     }
 
     /// The peer's index, if it has room for one more operation.
     fn admit(&self, endpoint: Endpoint, needs_buffer: bool) -> Result<Option<usize>> {
-        let index = endpoint.0 as usize;
-        let peer = self.peers.get(index).ok_or_else(|| Error::argument("the endpoint is not one of this link's"))?;
-        let has_buffer = !needs_buffer || peer.bytes == 0 || peer.bytes < PEER_BYTES && self.bytes < TOTAL_BYTES;
-        Ok((has_buffer && peer.operations < self.peer_operations).then_some(index))
+        let peer = endpoint.0 as usize;
+        if peer >= self.peers.len() {
+            return Err(Error::argument("the endpoint is not one of this link's"));
+        }
+        Ok(self.room.admits(peer, needs_buffer).then_some(peer))
     }
 
     fn buffer(&mut self, len: usize) -> Result<Buffer> {
@@ -362,60 +420,23 @@ impl Queue {
         unsafe { self.pool.take(&mut self.domain, len) }
     }
 
-    /// Counts an operation that holds `bytes` of bounce buffers.
-    fn charge(&mut self, peer: usize, bytes: usize) {
-        self.peers[peer].operations += 1;
-        self.peers[peer].bytes += bytes;
-        self.bytes += bytes;
-    }
-
     fn release(&mut self, peer: usize, local: Local) {
-        self.peers[peer].operations -= 1;
+        self.room.refund(peer, local.bounced());
         match local {
             Local::Direct => {}
             Local::Registered(id, _) => self.domain.deregister(id),
-            Local::Bounce(buffer) => {
-                self.peers[peer].bytes -= buffer.capacity();
-                self.bytes -= buffer.capacity();
-                self.pool.give(buffer);
-            }
+            Local::Bounce(buffer) => self.pool.give(buffer),
         }
     }
 
     /// Takes back the context of an operation that was not posted. Lack of room is no error.
     #[cold]
     fn refused(&mut self, call: &str, code: isize, context: Context) -> Result<()> {
-        self.contexts.free.push(context);
+        self.contexts.give(context);
         if code == -(sys::FI_EAGAIN as isize) { Ok(()) } else { Err(failure(self.domain.library, call, code as i32)) }
     }
 }
 
 fn request(vector: &sys::iovec, descriptor: &mut *mut c_void, addr: sys::fi_addr_t, context: Context) -> sys::fi_msg {
     sys::fi_msg { msg_iov: vector, desc: descriptor, iov_count: 1, addr, context: context.cast(), data: 0 }
-}
-
-/// Contexts that never move, reused so that posting allocates nothing.
-#[derive(Default)]
-struct Contexts {
-    free: Vec<Context>,
-    all: Vec<Context>,
-}
-
-impl Contexts {
-    fn take(&mut self) -> Context {
-        self.free.pop().unwrap_or_else(|| {
-            let context = Box::into_raw(Box::default());
-            self.all.push(context);
-            context
-        })
-    }
-}
-
-impl Drop for Contexts {
-    fn drop(&mut self) {
-        for &context in &self.all {
-            // SAFETY: each came from a box, once, and the endpoint has closed.
-            drop(unsafe { Box::from_raw(context) });
-        }
-    }
 }

@@ -86,12 +86,30 @@ impl Offer {
         })
     }
 
+    pub fn try_clone(&self) -> Result<Self> {
+        let info = Info::copy(self.library(), self.info.entries().next())?;
+        Ok(Self { info, name: self.name.clone(), fabric: self.fabric.clone(), ..*self })
+    }
+
     pub fn library(&self) -> &'static Library {
         self.info.library
     }
 
     pub fn info(&self) -> *mut sys::fi_info {
         self.info.head.as_ptr()
+    }
+
+    /// Makes endpoints open with this name. `fi_setname` would not do: under rxm it gives verbs a new listener whose
+    /// events nobody reads.
+    pub fn set_source(&mut self, name: &[u8]) -> Result<()> {
+        // SAFETY: the entry is this offer's own copy, and nothing else refers to it.
+        let info = unsafe { self.info.head.as_mut() };
+        if info.src_addr.is_null() || info.src_addrlen != name.len() {
+            return Err(Error::fabric("the provider takes no source address like that of its endpoint"));
+        }
+        // SAFETY: the entry owns the address, which has just that length.
+        unsafe { name.as_ptr().copy_to_nonoverlapping(info.src_addr.cast(), name.len()) };
+        Ok(())
     }
 
     /// Whether its wait descriptor becomes readable when a message comes. On psm2, psm3 and some set-ups of efa it does
@@ -127,6 +145,17 @@ impl Offer {
     /// room" for good, which would look like a peer's death, so it is tried out before it is taken.
     pub fn pins_late(&self) -> bool {
         self.name == "verbs;ofi_rxm"
+    }
+
+    /// Whether its connections are the kernel's TCP sockets.
+    pub fn is_tcp(&self) -> bool {
+        matches!(&*self.name, "net" | "tcp" | "tcp;ofi_rxm")
+    }
+
+    /// Whether a new endpoint can take the place of a closed one. It must be able to choose its address, its regions
+    /// must outlive the old one, and peers must keep nothing but a connection: those of rxd keep sequence numbers.
+    pub fn can_reopen(&self) -> bool {
+        (self.is_tcp() || self.name == "verbs;ofi_rxm") && !self.modes.endpoint
     }
 
     /// Why it was not taken, for people.

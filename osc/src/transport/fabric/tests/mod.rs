@@ -4,7 +4,11 @@
 
 mod double;
 mod providers;
+mod resets;
+mod restart;
+mod stalls;
 mod suite;
+mod traffic;
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -120,6 +124,12 @@ fn verbs_closes_on_unread_messages_with_the_cache_on() {
     on_verbs(&[], || suite::a_peer_that_has_gone_leaves_room(&|| open().unwrap()));
 }
 
+#[test]
+#[ignore = "needs an RDMA device: tests/run verbs"]
+fn verbs_restarts_with_the_cache_on() {
+    on_verbs(&[], || restart::run(&|| open().unwrap()));
+}
+
 fn open_double() -> Result<std::sync::Arc<dyn Link>> {
     Ok(std::sync::Arc::new(open_best(&double::LIBRARY, &Wishes::default())?.0))
 }
@@ -161,7 +171,7 @@ fn a_failure_at_any_step_of_opening_unwinds() {
 
 #[test]
 fn peers_that_have_gone_take_bounded_memory_and_leave_room() {
-    use super::queue::{PEER_BYTES, TOTAL_BYTES};
+    use super::room::{PEER_BYTES, TOTAL_BYTES};
     isolated(&[], || {
         let pair = suite::Pair::new(&|| open_double().unwrap());
         let message = vec![7; pair.a.max_message()];

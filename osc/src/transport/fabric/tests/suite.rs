@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use crate::transport::link::{COPIED_WRITE, Direction, Done, Endpoint, Link, Message, Registration, Transfer};
 use crate::{Error, Result};
 
-type Open<'a> = &'a dyn Fn() -> Arc<dyn Link>;
+pub type Open<'a> = &'a dyn Fn() -> Arc<dyn Link>;
 
-const LONG: Duration = Duration::from_secs(1000);
+pub const LONG: Duration = Duration::from_secs(1000);
 
 pub fn run(open: Open) {
     let pair = Pair::new(open);
@@ -27,23 +27,27 @@ pub fn run(open: Open) {
     abort_drops_callbacks(pair);
     // Opening works again after closing.
     a_peer_that_has_gone_leaves_room(open);
+    super::restart::run(open);
 }
 
 pub struct Pair {
     pub a: Arc<dyn Link>,
     pub b: Arc<dyn Link>,
-    to_b: Endpoint,
+    pub to_b: Endpoint,
 }
 
 impl Pair {
     pub fn new(open: Open) -> Self {
-        let (a, b) = (open(), open());
-        Self { to_b: a.resolve(b.address()).unwrap(), a, b }
+        Self::of(&open(), &open())
+    }
+
+    pub fn of(a: &Arc<dyn Link>, b: &Arc<dyn Link>) -> Self {
+        Self { to_b: a.resolve(b.address()).unwrap(), a: Arc::clone(a), b: Arc::clone(b) }
     }
 
     /// Polls both links until `finished`, which is shown the messages that have reached `b`.
     #[track_caller]
-    fn until(&self, mut finished: impl FnMut(&[Vec<u8>]) -> bool) -> Vec<Vec<u8>> {
+    pub fn until(&self, mut finished: impl FnMut(&[Vec<u8>]) -> bool) -> Vec<Vec<u8>> {
         let (deadline, mut received) = (Instant::now() + Duration::from_secs(30), Vec::new());
         while !finished(&received) {
             assert!(Instant::now() < deadline, "no progress");
@@ -72,7 +76,13 @@ impl Pair {
     }
 
     /// Starts a transfer. Callers keep `local` until its end, unless the link says that they need not.
-    fn start(&self, direction: Direction, local: &mut [u8], region: &Registration, at: usize) -> Receiver<Result<()>> {
+    pub fn start(
+        &self,
+        direction: Direction,
+        local: &mut [u8],
+        region: &Registration,
+        at: usize,
+    ) -> Receiver<Result<()>> {
         let (local, len, remote) = (local.as_mut_ptr(), local.len(), region.base + at as u64);
         let transfer = Transfer { direction, endpoint: self.to_b, local, len, remote, key: region.key };
         let (tell, told) = mpsc::channel();
@@ -91,7 +101,7 @@ impl Pair {
     }
 
     #[track_caller]
-    fn finish(&self, told: Receiver<Result<()>>) -> Result<()> {
+    pub fn finish(&self, told: Receiver<Result<()>>) -> Result<()> {
         let mut result = None;
         self.until(|_| {
             result = told.try_recv().ok();
@@ -101,13 +111,13 @@ impl Pair {
     }
 
     /// Registers memory with `b`. Callers drop the result first, and look at the memory only between transfers.
-    fn expose(&self, memory: &mut [u8]) -> Registration {
+    pub fn expose(&self, memory: &mut [u8]) -> Registration {
         // SAFETY: see above.
         unsafe { self.b.register(memory.as_mut_ptr(), memory.len()) }.unwrap()
     }
 }
 
-fn pattern(len: usize, seed: usize) -> Vec<u8> {
+pub fn pattern(len: usize, seed: usize) -> Vec<u8> {
     let mut bytes = Vec::from_iter((0..251).map(|index| (index + seed) as u8)).repeat(len.div_ceil(251));
     bytes.truncate(len);
     bytes
