@@ -9,6 +9,26 @@ use crate::Result;
 /// A piece of up to this many blocks becomes part of a plain list, which is the quickest to walk.
 const FLATTENED: usize = 16;
 
+impl Layout {
+    /// Blocks given as `(offset, len)`, in any order: `MPI_Type_indexed`.
+    pub fn indexed(blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
+        let mut joiner = Joiner::default();
+        for (start, len) in blocks {
+            joiner.push_block(start, len)?;
+        }
+        joiner.finish()
+    }
+
+    /// Each part at its offset, one after another: `MPI_Type_create_struct`.
+    pub fn concat(parts: impl IntoIterator<Item = (isize, Layout)>) -> Result<Self> {
+        let mut joiner = Joiner::default();
+        for (offset, part) in parts {
+            joiner.push(offset, &part)?;
+        }
+        joiner.finish()
+    }
+}
+
 /// The pieces so far.
 #[derive(Default)]
 pub(super) struct Joiner {
@@ -23,7 +43,7 @@ impl Joiner {
         Self { parts: Vec::new(), blocks: Vec::with_capacity(blocks) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_block(&mut self, start: isize, len: usize) -> Result<()> {
         fits(start.checked_add_unsigned(len))?;
         match self.blocks.last_mut() {
@@ -35,24 +55,34 @@ impl Joiner {
     }
 
     /// Adds `layout`, moved by `offset`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, offset: isize, layout: &Layout) -> Result<()> {
         let moved = |start: isize| fits(start.checked_add(offset));
         match &layout.leaf {
-            _ if layout.is_empty() => Ok(()),
-            &Leaf::Block(len) if layout.repeats.is_empty() => self.push_block(moved(layout.offset)?, len),
-            Leaf::Blocks(blocks) if layout.repeats.is_empty() && blocks.len() <= FLATTENED => blocks
-                .iter()
-                .try_for_each(|&(start, len)| self.push_block(moved(start.wrapping_add(layout.offset))?, len)),
-            _ if layout.block_count() <= FLATTENED => {
-                layout.blocks().try_for_each(|block| self.push_block(moved(block.start)?, block.len()))
-            }
-            _ => {
-                self.close_list()?;
-                self.parts.push(layout.clone().shift(offset)?);
+            _ if !layout.repeats.is_empty() => self.push_other(offset, layout),
+            &Leaf::Block(len) => self.push_block(moved(layout.offset)?, len),
+            Leaf::Blocks(blocks) if blocks.len() <= FLATTENED => {
+                for &(start, len) in blocks.iter() {
+                    self.push_block(moved(start.wrapping_add(layout.offset))?, len)?;
+                }
                 Ok(())
             }
+            _ => self.push_other(offset, layout),
         }
+    }
+
+    /// Adds a layout that is neither a block nor a short list.
+    #[inline(never)]
+    fn push_other(&mut self, offset: isize, layout: &Layout) -> Result<()> {
+        if layout.block_count() > FLATTENED {
+            self.close_list()?;
+            self.parts.push(layout.clone().shift(offset)?);
+            return Ok(());
+        }
+        for block in layout.blocks() {
+            self.push_block(fits(block.start.checked_add(offset))?, block.len())?;
+        }
+        Ok(())
     }
 
     fn close_list(&mut self) -> Result<()> {

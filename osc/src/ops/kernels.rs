@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use num_complex::Complex;
 
-use super::reduce::{Description, Kernel, Kind, Op};
+use super::kind::{Description, Kernel, Kind, Op};
 
 /// One operator on one type.
 trait Combine<T> {

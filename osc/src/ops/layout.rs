@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::join::Joiner;
 use crate::{Error, Result};
 
 /// An ordered selection of elements: the counterpart of an MPI derived datatype.
@@ -40,6 +39,19 @@ impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
         Self { leaf: self.leaf.clone(), repeats: SmallVec::from_slice(&self.repeats), span: self.span(), ..*self }
+    }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Self) {
+        self.leaf = source.leaf.clone();
+        self.repeats.clear();
+        for &repeat in source.repeats.as_slice() {
+            self.repeats.push(repeat);
+        }
+        self.offset = source.offset;
+        self.len = source.len;
+        self.span = source.span();
+        self.block_count = source.block_count;
     }
 }
 
@@ -116,15 +128,6 @@ impl Layout {
         Self::contiguous(block).repeat(count, stride)
     }
 
-    /// Blocks given as `(offset, len)`, in any order: `MPI_Type_indexed`.
-    pub fn indexed(blocks: impl IntoIterator<Item = (isize, usize)>) -> Result<Self> {
-        let mut joiner = Joiner::default();
-        for (start, len) in blocks {
-            joiner.push_block(start, len)?;
-        }
-        joiner.finish()
-    }
-
     /// The box of `subsizes` at `starts` in an array of `sizes` whose last index runs fastest:
     /// `MPI_Type_create_subarray` with `MPI_ORDER_C`.
     pub fn subarray(sizes: &[usize], subsizes: &[usize], starts: &[usize]) -> Result<Self> {
@@ -144,26 +147,21 @@ impl Layout {
         Ok(layout)
     }
 
-    /// Each part at its offset, one after another: `MPI_Type_create_struct`.
-    pub fn concat(parts: impl IntoIterator<Item = (isize, Layout)>) -> Result<Self> {
-        let mut joiner = Joiner::default();
-        for (offset, part) in parts {
-            joiner.push(offset, &part)?;
-        }
-        joiner.finish()
-    }
-
     /// `count` copies of this layout, `stride` apart.
     #[inline]
     pub fn repeat(mut self, count: usize, stride: isize) -> Result<Self> {
-        if count != 1 {
-            self.repeat_in_place(count, stride)?;
-        }
+        self.repeat_in_place(count, stride)?;
         Ok(self)
     }
 
     /// After an error the layout must not be used.
+    #[inline(always)]
     pub(super) fn repeat_in_place(&mut self, count: usize, stride: isize) -> Result<()> {
+        if count == 1 { Ok(()) } else { self.add_repeat(count, stride) }
+    }
+
+    #[inline]
+    fn add_repeat(&mut self, count: usize, stride: isize) -> Result<()> {
         if count == 0 || self.is_empty() {
             *self = Self::contiguous(0);
             return Ok(());
@@ -172,7 +170,6 @@ impl Layout {
         let reach = fits(stride.checked_mul(count as isize - 1))?;
         self.span = fits(self.span.start.checked_add(reach.min(0)))?..fits(self.span.end.checked_add(reach.max(0)))?;
         match (self.repeats.last_mut(), &mut self.leaf) {
-            _ if count == 1 => {}
             (None, Leaf::Block(len)) if *len as isize == stride => *len *= count,
             (Some(inner), _) if inner.stride.checked_mul(inner.count as isize) == Some(stride) => inner.count *= count,
             _ => self.repeats.push(Repeat { count, stride }),
@@ -215,13 +212,6 @@ impl Layout {
     #[inline]
     pub fn span(&self) -> Range<isize> {
         self.span.clone()
-    }
-
-    /// The offsets that it covers, in order. Neighbouring blocks may or may not be joined.
-    pub fn blocks(&self) -> impl Iterator<Item = Range<isize>> + '_ {
-        super::runs::Runs::new(self, 1).flat_map(|run| {
-            (0..run.count).map(move |index| run.start(index)).map(move |start| start..start + run.len as isize)
-        })
     }
 
     #[inline]

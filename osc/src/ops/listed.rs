@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use super::copy;
 use super::layout::Layout;
 use super::runs::Runs;
-use super::update::{Action, Locks, Updater};
+use super::update::{Action, Locks, MovingLock};
 use crate::Result;
 
 /// Calls `each` with the byte offset and length of every block, and the number of bytes before it.
@@ -87,16 +87,28 @@ pub unsafe fn apply<W: Fn(&AtomicU64) -> Result<()>>(
 ) -> Result<()> {
     // SAFETY: the caller vouches for every block, and for the packed sides.
     unsafe {
-        match action {
+        match *action {
             Action::Put => unpack(base, layout, scale, origin),
             Action::Get => pack(base, layout, scale, result),
             Action::Accumulate(reduction) | Action::Fetch(reduction) => {
-                let (mut updater, fetches) = (Updater::by_block(reduction, locks), action.fetches());
-                return for_each_block(layout, scale, |start, len, done| {
-                    let result = if fetches { result.add(done) } else { null_mut() };
-                    let place = offset.wrapping_add(start) as u64;
-                    updater.update(place, len, base.wrapping_offset(start), origin.wrapping_add(done), result)
-                });
+                let (mut lock, fetches) = (MovingLock::by_block(locks), action.fetches());
+                return for_each_block(
+                    layout,
+                    scale,
+                    #[inline(always)]
+                    |start, len, done| {
+                        let result = if fetches { result.add(done) } else { null_mut() };
+                        let place = offset.wrapping_add(start) as u64;
+                        lock.update(
+                            reduction,
+                            place,
+                            len,
+                            base.wrapping_offset(start),
+                            origin.wrapping_add(done),
+                            result,
+                        )
+                    },
+                );
             }
             Action::CompareSwap => crate::invariant::impossible("a compare-and-swap has a layout"),
         }

@@ -5,6 +5,7 @@ pub mod copy;
 pub mod datatype;
 mod join;
 pub mod kernels;
+mod kind;
 pub mod layout;
 pub(crate) mod listed;
 pub mod nesting;

@@ -1,82 +1,12 @@
-//! Operators, element kinds, and which kernel serves each pair.
+//! Which kernel serves each operator on each kind of element.
 
 use std::sync::OnceLock;
 
-use bytemuck::{CheckedBitPattern, NoUninit};
-
 use super::copy::opaque;
 use super::kernels;
+use super::kind::OPS;
+pub use super::kind::{Description, Kernel, Kind, MAX_ELEMENT, Op};
 use crate::{Error, Result};
-
-/// What an accumulate does to each target element `t` with the origin's `o`: MPI's predefined operators.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, NoUninit, CheckedBitPattern)]
-#[repr(u8)]
-#[non_exhaustive]
-pub enum Op {
-    /// `t + o`, for integers (wrapping), floats and complex numbers.
-    Sum,
-    /// `t * o`, for integers (wrapping), floats and complex numbers.
-    Prod,
-    /// `o` if `o < t`, for integers and floats. A NaN on either side leaves `t`.
-    Min,
-    /// `o` if `o > t`, for integers and floats. A NaN on either side leaves `t`.
-    Max,
-    /// 1 if neither is 0, else 0, for integers.
-    LogicalAnd,
-    /// 1 if either is not 0, else 0, for integers.
-    LogicalOr,
-    /// 1 if just one is not 0, else 0, for integers.
-    LogicalXor,
-    /// `t & o`, for integers.
-    BitAnd,
-    /// `t | o`, for integers.
-    BitOr,
-    /// `t ^ o`, for integers.
-    BitXor,
-    /// The pair with the smaller value, or on a tie with the smaller index.
-    MinLoc,
-    /// The pair with the larger value, or on a tie with the smaller index.
-    MaxLoc,
-    /// `o`, for every element type: an atomic put.
-    Replace,
-    /// `t`, for every element type: with a fetch, an atomic get.
-    NoOp,
-}
-
-const OPS: usize = Op::NoOp as usize + 1;
-
-impl Op {
-    #[rustfmt::skip]
-    pub(crate) fn name(self) -> &'static str {
-        const NAMES: [&str; OPS] = [
-            "Sum", "Prod", "Min", "Max", "LogicalAnd", "LogicalOr", "LogicalXor",
-            "BitAnd", "BitOr", "BitXor", "MinLoc", "MaxLoc", "Replace", "NoOp",
-        ];
-        NAMES[self as usize]
-    }
-}
-
-/// Combines `count` packed elements at `origin` into those at `target`. Neither need be aligned, and they may overlap.
-/// No address or count in it may depend on the data.
-pub type Kernel = unsafe extern "C" fn(target: *mut u8, origin: *const u8, count: usize);
-
-/// An element type as the engine sees it. Its number means the same in every process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Kind(pub(crate) u8);
-
-/// What the engine knows of a [`Kind`].
-#[derive(Clone, Copy, Debug)]
-pub struct Description {
-    /// For messages.
-    pub name: &'static str,
-    /// From the first byte of an element to its last, at most [`MAX_ELEMENT`].
-    pub size: usize,
-    /// The kernel for an operator, if it applies. It is not asked for `Replace` or `NoOp`.
-    pub kernel: fn(Op) -> Option<Kernel>,
-}
-
-/// The largest element, in bytes.
-pub const MAX_ELEMENT: usize = 64;
 
 const FIRST_FOREIGN: u8 = 32;
 const KINDS: usize = 64;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::layout::{Layout, Leaf, Parts};
+use super::layout::{Layout, Leaf, Parts, Repeat};
 
 /// `count` blocks of `len` bytes, `stride` apart. Neither `count` nor `len` is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,13 @@ impl Run {
     #[inline]
     pub fn start(&self, index: usize) -> isize {
         self.offset.wrapping_add(self.stride.wrapping_mul(index as isize))
+    }
+
+    /// From elements of `scale` bytes to bytes.
+    #[inline(always)]
+    fn scaled(self, scale: usize) -> Self {
+        let scaled = |value: isize| value.wrapping_mul(scale as isize);
+        Self { offset: scaled(self.offset), len: self.len * scale, count: self.count, stride: scaled(self.stride) }
     }
 
     /// The lowest offset that it covers, and the distance from there to just past the highest.
@@ -59,6 +66,15 @@ impl Run {
         // Counting from the lowest, the first block that ends after `start`. The span says that there is one.
         let first = start.saturating_sub(span.start).saturating_add(step - self.len as u64) / step;
         span.start.saturating_add(first.saturating_mul(step)) < end
+    }
+}
+
+impl Layout {
+    /// The offsets that it covers, in order. Neighbouring blocks may or may not be joined.
+    pub fn blocks(&self) -> impl Iterator<Item = Range<isize>> + '_ {
+        Runs::new(self, 1).flat_map(|run| {
+            (0..run.count).map(move |index| run.start(index)).map(move |start| start..start + run.len as isize)
+        })
     }
 }
 
@@ -139,13 +155,7 @@ impl Iterator for Runs<'_> {
                 _ => _ = self.stack.pop(),
             }
         };
-        let scaled = |value: isize| value.wrapping_mul(self.scale as isize);
-        Some(Run {
-            offset: scaled(run.offset),
-            len: run.len * self.scale,
-            count: run.count,
-            stride: scaled(run.stride),
-        })
+        Some(run.scaled(self.scale))
     }
 }
 
@@ -204,6 +214,46 @@ pub fn in_step<const N: usize>(cursors: &mut [Cursor<'_>; N]) -> Option<[Run; N]
     Some(cursors.each_mut().map(|cursor| cursor.take(len, count)))
 }
 
+/// Calls `each` with every piece that [`in_step`] would give of layouts of one length. `scale` is as for [`Runs`].
+#[inline(always)]
+pub fn for_each_in_step<const N: usize, E>(
+    layouts: [&Layout; N],
+    scale: usize,
+    mut each: impl FnMut([Run; N]) -> Result<(), E>,
+) -> Result<(), E> {
+    if let Some(runs) = in_one_step(layouts, scale) {
+        return each(runs);
+    }
+    let mut cursors = layouts.map(|layout| Cursor::new(layout, scale));
+    while let Some(runs) = in_step(&mut cursors) {
+        each(runs)?;
+    }
+    Ok(())
+}
+
+/// The only piece, if each layout is one block or has the same rows as the others. A patch of an array is like that,
+/// and setting up cursors would cost more than moving a small one.
+#[inline(always)]
+fn in_one_step<const N: usize>(layouts: [&Layout; N], scale: usize) -> Option<[Run; N]> {
+    let mut runs = [Run::block(0, 0); N];
+    let mut rows = Run::block(0, layouts[0].len());
+    for (run, layout) in runs.iter_mut().zip(layouts) {
+        *run = match (&layout.leaf, layout.repeats.as_slice()) {
+            (&Leaf::Block(len @ 1..), []) => Run::block(layout.offset, len),
+            (&Leaf::Block(len), &[Repeat { count, stride }]) if rows.count == 1 || rows.count == count => {
+                rows = Run { offset: layout.offset, len, count, stride };
+                rows
+            }
+            _ => return None,
+        };
+    }
+    for run in &mut runs {
+        let stride = if run.count == 1 { rows.len as isize } else { run.stride };
+        *run = Run { offset: run.offset, stride, ..rows }.scaled(scale);
+    }
+    Some(runs)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -224,6 +274,26 @@ mod tests {
             }
             let bytes = a.1.iter().flat_map(|offset| offset * scale as isize..(offset + 1) * scale as isize);
             prop_assert_eq!(pairs, Vec::from_iter(bytes.zip(b.1)));
+        }
+
+        #[test]
+        fn patches_of_one_length_pair_their_bytes_in_order(
+            shapes in prop::array::uniform3((prop::sample::select(&[1, 2, 3, 6][..]), -7..8isize, -5..5isize)),
+            scale in 1..4usize,
+        ) {
+            let patch = |(rows, stride, offset)| Layout::strided(rows, 6 / rows, stride).unwrap().shift(offset).unwrap();
+            let (layouts, mut walked) = (shapes.map(patch), [const { Vec::new() }; 3]);
+            let Ok(()) = for_each_in_step(layouts.each_ref(), scale, |runs| {
+                for (run, bytes) in runs.iter().zip(&mut walked) {
+                    assert_eq!((run.len, run.count), (runs[0].len, runs[0].count));
+                    bytes.extend((0..run.count).flat_map(|row| run.start(row)..run.start(row) + run.len as isize));
+                }
+                Ok::<(), std::convert::Infallible>(())
+            });
+            for (layout, bytes) in layouts.iter().zip(walked) {
+                let expected = layout.blocks().flat_map(|block| block.start * scale as isize..block.end * scale as isize);
+                prop_assert_eq!(bytes, Vec::from_iter(expected));
+            }
         }
     }
 }

@@ -161,28 +161,30 @@ unsafe fn reduce<W: Fn(&AtomicU64) -> Result<()>>(
     locks: &Locks<'_, W>,
 ) -> Result<()> {
     let by_strip = run.count == 1 && run.len as u64 <= BY_STRIP;
-    let mut updater = Updater { by_strip, ..Updater::by_block(reduction, locks) };
+    let (reduction, mut lock) = (*reduction, MovingLock { by_strip, ..MovingLock::by_block(locks) });
     for block in 0..run.count {
         let result = result.map_or(null_mut(), |result| result.block(block));
         // SAFETY: it is one of the caller's blocks.
-        unsafe { updater.update(run.start(block) as u64, run.len, target.block(block), origin.block(block), result) }?;
+        unsafe {
+            lock.update(reduction, run.start(block) as u64, run.len, target.block(block), origin.block(block), result)
+        }?;
     }
     Ok(())
 }
 
-/// Combines blocks into a target. A lock is kept from one block to the next, so that a scattered update does not pay
-/// one for each.
-pub(super) struct Updater<'a, W> {
-    reduction: &'a Reduction,
+/// A lock that is kept from one block to the next, so that a scattered update does not pay one for each.
+pub(super) struct MovingLock<'a, W> {
     locks: &'a Locks<'a, W>,
     by_strip: bool,
-    /// With the number of its strip or block.
-    held: Option<(u64, Held<'a, AtomicU64>)>,
+    held: Option<Held<'a, AtomicU64>>,
+    /// The first offset under that lock, and how many are; none, while none is held.
+    first: u64,
+    covered: u64,
 }
 
-impl<'a, W: Fn(&AtomicU64) -> Result<()>> Updater<'a, W> {
-    pub(super) fn by_block(reduction: &'a Reduction, locks: &'a Locks<'a, W>) -> Self {
-        Self { reduction, locks, by_strip: false, held: None }
+impl<'a, W: Fn(&AtomicU64) -> Result<()>> MovingLock<'a, W> {
+    pub(super) fn by_block(locks: &'a Locks<'a, W>) -> Self {
+        Self { locks, by_strip: false, held: None, first: 0, covered: 0 }
     }
 
     /// Combines the `len` bytes at `offset` of the window, which are at `target`. `result` may be null.
@@ -192,36 +194,68 @@ impl<'a, W: Fn(&AtomicU64) -> Result<()>> Updater<'a, W> {
     #[inline(always)]
     pub(super) unsafe fn update(
         &mut self,
+        reduction: Reduction,
         offset: u64,
         len: usize,
         target: *mut u8,
         origin: *const u8,
         result: *mut u8,
     ) -> Result<()> {
-        let shift = if self.by_strip { STRIP.ilog2() } else { BLOCK.ilog2() };
-        let mut done = 0;
-        while done < len {
-            let at = offset.wrapping_add(done as u64);
-            if self.held.as_ref().is_none_or(|(number, _)| *number != at >> shift) {
-                self.lock(at, at >> shift)?;
+        // SAFETY: the caller vouches for the block, and the held lock covers it or `update_across` takes those that do.
+        unsafe {
+            if len as u64 > self.room(offset) {
+                return self.update_across(reduction, offset, len, target, origin, result);
             }
-            let room = (1 << shift) - at % (1 << shift);
-            let count = self.reduction.elements((len - done).min(room as usize));
-            let result = if result.is_null() { result } else { result.wrapping_add(done) };
-            // SAFETY: these elements lie in the caller's block.
-            unsafe { self.reduction.apply(target.add(done), origin.wrapping_add(done), result, count) };
-            done += count * self.reduction.size();
+            let count = if len == reduction.size() { 1 } else { reduction.elements(len) };
+            reduction.apply(target, origin, result, count);
         }
         Ok(())
     }
 
+    /// How many bytes from `offset` on are under the held lock.
+    #[inline(always)]
+    fn room(&self, offset: u64) -> u64 {
+        self.covered.saturating_sub(offset.wrapping_sub(self.first))
+    }
+
+    /// [`Self::update`] for a block that needs other locks.
     #[inline(never)]
-    fn lock(&mut self, offset: u64, number: u64) -> Result<()> {
+    unsafe fn update_across(
+        &mut self,
+        reduction: Reduction,
+        offset: u64,
+        len: usize,
+        target: *mut u8,
+        origin: *const u8,
+        result: *mut u8,
+    ) -> Result<()> {
+        let mut done = 0;
+        while done < len {
+            let at = offset.wrapping_add(done as u64);
+            if self.room(at) == 0 {
+                self.lock(at)?;
+            }
+            let count = reduction.elements((len - done).min(self.room(at) as usize));
+            let result = if result.is_null() { result } else { result.wrapping_add(done) };
+            // SAFETY: these elements lie in the caller's block.
+            unsafe { reduction.apply(target.add(done), origin.wrapping_add(done), result, count) };
+            done += count * reduction.size();
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn lock(&mut self, offset: u64) -> Result<()> {
         let Locks { stripes, holder, wait } = self.locks;
         self.held = None;
-        let held =
-            if self.by_strip { stripes.strip(offset, *holder, wait) } else { stripes.block(offset, *holder, wait) };
-        self.held = Some((number, held?));
+        self.covered = 0;
+        let (held, size) = match self.by_strip {
+            true => (stripes.strip(offset, *holder, wait)?, STRIP),
+            false => (stripes.block(offset, *holder, wait)?, BLOCK),
+        };
+        self.held = Some(held);
+        self.first = offset & !(size - 1);
+        self.covered = size;
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use super::route::Operation;
 use crate::ops::copy::Strided;
 use crate::ops::layout::Layout;
 use crate::ops::listed::{self, Scattered};
-use crate::ops::runs::{Cursor, Run, in_step};
+use crate::ops::runs::{Run, for_each_in_step};
 use crate::ops::update::{Action, Piece};
 use crate::{Rank, Result};
 
@@ -56,13 +56,11 @@ impl Layouts<'_> {
     #[inline]
     fn for_each_piece(&self, base: isize, mut each: impl FnMut(Piece) -> Result<()>) -> Result<()> {
         let Self { target, origin, result, scale } = *self;
-        let mut cursors = [target, origin.1, result.1].map(|layout| Cursor::new(layout, scale));
-        while let Some([target, from, to]) = in_step(&mut cursors) {
+        for_each_in_step([target, origin.1, result.1], scale, |[target, from, to]| {
             let origin = Strided { at: origin.0.wrapping_offset(from.offset), stride: from.stride };
             let result = Strided { at: result.0.wrapping_offset(to.offset), stride: to.stride };
-            each(Piece { target: Run { offset: target.offset.wrapping_add(base), ..target }, origin, result })?;
-        }
-        Ok(())
+            each(Piece { target: Run { offset: target.offset.wrapping_add(base), ..target }, origin, result })
+        })
     }
 }
 
