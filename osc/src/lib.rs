@@ -1,10 +1,11 @@
 //! One-sided communication with MPI's semantics: a process exposes memory in a [`Window`], and others put, get and
 //! accumulate into it without its help.
 //!
-//! ```no_run
+//! ```
 //! use osc::{Op, Window};
 //!
 //! fn main() -> osc::Result<()> {
+//! # unsafe { libc::alarm(60) }; // The deadline.
 //!     osc::launch(4, |world| -> osc::Result<()> {
 //!         let window = Window::<u64>::allocate(world, 1)?;
 //!         let epoch = window.fence()?;
@@ -69,7 +70,7 @@ pub fn shutdown() {
 #[doc(hidden)]
 #[allow(missing_docs, reason = "it mirrors the modules")]
 pub mod internal {
-    pub use crate::bootstrap::{IdleHook, progress};
+    pub use crate::bootstrap::{IdleHook, host};
     pub use shm_segment::{Capacity, Heap};
 
     pub use crate::window::reap;

@@ -11,7 +11,7 @@ fn offsets<T>(datatype: &impl Datatype) -> osc::Result<Vec<isize>> {
     Ok(Layout::from_datatype::<T>(datatype)?.blocks().flatten().collect())
 }
 
-fn check() {
+fn whole_elements() {
     let (double, int) = (f64::equivalent_datatype(), i32::equivalent_datatype());
     assert!(matches!(offsets::<f64>(&double), Err(Error::InvalidArgument { .. })));
     let _universe = mpi::initialize().unwrap();
@@ -29,15 +29,45 @@ fn check() {
     }
 }
 
-/// Runs itself again, with MPI kept to the loopback interface and under a deadline.
+/// Each level moves the one below by an element. The host recurses to free a datatype, so they go from the top down.
+fn nested(depth: usize, level: impl Fn(&UncommittedUserDatatype) -> UncommittedUserDatatype) {
+    let _universe = mpi::initialize().unwrap();
+    let mut levels = vec![UncommittedUserDatatype::vector(2, 1, 2, &i32::equivalent_datatype())];
+    for below in 0..depth {
+        levels.push(level(&levels[below]));
+    }
+    let top = levels.pop().unwrap().commit();
+    assert_eq!(offsets::<i32>(&top).unwrap(), [depth as isize, depth as isize + 2]);
+    drop(top);
+    while levels.pop().is_some() {}
+}
+
 #[test]
 fn datatypes_become_layouts_of_whole_elements() {
+    in_a_process(whole_elements);
+}
+
+#[test]
+fn twenty_thousand_levels_fit_a_thread_s_stack() {
+    in_a_process(|| nested(20_000, |below| UncommittedUserDatatype::structured(&[1], &[4], &[below.as_ref()])));
+}
+
+/// Decoding each mention of a member would take 2^64 steps.
+#[test]
+fn a_member_that_every_level_lists_twice_is_decoded_once() {
+    in_a_process(|| nested(64, |below| UncommittedUserDatatype::structured(&[1, 0], &[4, 0], &[below.as_ref(); 2])));
+}
+
+/// Runs this test again, alone, with MPI kept to the loopback interface and under a deadline.
+fn in_a_process(body: impl FnOnce()) {
+    const DONE: i32 = 42;
     if std::env::var_os("DATATYPE_TEST_CHILD").is_some() {
-        return check();
+        body();
+        std::process::exit(DONE);
     }
     let interfaces = ["FI_TCP_IFACE", "FI_NET_IFACE", "FI_SOCKETS_IFACE", "FI_UDP_IFACE", "UCX_NET_DEVICES"];
     let mut child = Command::new(std::env::current_exe().unwrap())
-        .arg("--nocapture")
+        .args(["--nocapture", "--exact", std::thread::current().name().unwrap()])
         .envs(interfaces.map(|name| (name, "lo")))
         .envs([("OMPI_MCA_btl", "self"), ("OMPI_MCA_oob_tcp_if_include", "lo"), ("DATATYPE_TEST_CHILD", "1")])
         .stdout(Stdio::null())
@@ -48,5 +78,5 @@ fn datatypes_become_layouts_of_whole_elements() {
         std::thread::sleep(Duration::from_millis(10));
     }
     child.kill().unwrap();
-    assert!(child.wait().unwrap().success());
+    assert_eq!(child.wait().unwrap().code(), Some(DONE));
 }

@@ -6,21 +6,6 @@ use crate::failure::{Blame, Outcome, output, passed_on};
 use crate::ffi::*;
 use crate::window::state;
 
-/// C gets pointers to these fields.
-pub struct Predefined {
-    base: *mut c_void,
-    size: MPI_Aint,
-    unit: c_int,
-    pub flavour: c_int,
-    model: c_int,
-}
-
-impl Predefined {
-    pub fn new(flavour: c_int, base: *mut c_void, size: MPI_Aint, unit: MPI_Aint) -> Self {
-        Self { base, size, unit: unit.try_into().unwrap_or(MPI_UNDEFINED), flavour, model: MPI_WIN_UNIFIED }
-    }
-}
-
 /// A predefined attribute as C sees it, and as Fortran does.
 unsafe fn predefined(win: MPI_Win, key: c_int) -> Option<(*const c_void, MPI_Aint)> {
     // SAFETY: the caller's promise.

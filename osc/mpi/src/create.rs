@@ -4,17 +4,18 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use osc::Error;
+use osc::internal::host::Communicator;
 use osc::internal::settings::Settings;
 use osc::internal::{Lapse, Memory, Spec, Window};
 
-use crate::attributes::Predefined;
-use crate::bootstrap::Communicator;
+use crate::calls::Pmpi;
 use crate::failure::{Blame, Failure, Outcome, comm_is_fatal, output};
 use crate::ffi::*;
-use crate::groups::Members;
 use crate::hints::Hints;
 use crate::host::{self, Host};
-use crate::window::{self, core, state};
+use crate::members::Members;
+use crate::presence;
+use crate::window::{self, Predefined, core, state};
 
 /// No process has this many bytes mapped in a row, so a window of that size is one over the address space.
 const UNBOUNDED: usize = 1 << 45;
@@ -91,10 +92,13 @@ impl Wish {
 
     unsafe fn create(self, comm: MPI_Comm, win: *mut MPI_Win) -> Outcome {
         Host::with(|_| Ok(()))?;
+        if comm == handles().comm_null {
+            return Err(Failure::new(MPI_ERR_COMM, "the communicator is MPI_COMM_NULL"));
+        }
         // SAFETY: the caller's promise, which for a created window covers its memory. `check` refuses null pointers.
         unsafe {
-            let group = Communicator::new(comm)?;
-            group.await_everybody()?;
+            let group = Communicator::<Pmpi>::new(comm, host::idle_hook)?;
+            presence::await_everybody(&group)?;
             let prepare = |checked| Ok((checked, Members::of(comm)?, Host::with(Host::make_handle)?));
             let prepared = self.check(comm, win).and_then(prepare);
             // The other ranks must hear of a failure here, or they would wait for good.

@@ -1,34 +1,26 @@
-//! What is known of each datatype that the program has used.
+//! The datatypes whose shapes are kept: the predefined ones, and those that the program has used.
 //!
-//! A decoded datatype is set as an attribute, whose delete callback takes it out of the table before the host can reuse
-//! the handle. That costs more than decoding a small one, and many are made for a single call. So a small one is kept
-//! only now and then: one that is used again and again is soon kept, and the others pay a fraction.
+//! A derived one is set as an attribute, whose delete callback takes it out of the table before the host can reuse the
+//! handle.
 
-use std::borrow::Cow;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use osc::Op;
+use osc::internal::host::not_copied;
 use osc::internal::ops::reduce::{Kind, Reduction};
 use parking_lot::Mutex;
 
-use crate::decode::{self, Elements, Shape};
-use crate::element::{Element, OPS};
-use crate::failure::{Failure, Outcome, ask, passed_on};
+use crate::element::OPS;
+use crate::failure::{Outcome, ask, passed_on};
 use crate::ffi::*;
-use crate::host::{Host, not_copied};
+use crate::shapes::{self, Elements, Shape};
 use crate::table::Table;
 
 static TYPES: Table<Datatype> = Table::new();
 static KEYVAL: AtomicI32 = AtomicI32::new(MPI_KEYVAL_INVALID);
-
-/// A datatype is small up to this [`Shape::effort`].
-const SMALL: usize = 48;
-
-/// One in this many small ones is kept. It is prime, so that no cycle of calls keeps missing a datatype.
-const KEEP_ONE_IN: u32 = 31;
 
 pub struct Datatype {
     /// Its size, if any number of it is one block at offset 0. Else 0.
@@ -68,51 +60,23 @@ impl Datatype {
         unsafe { TYPES.get(handle.key()) }
     }
 
-    /// The shape of any datatype.
-    #[inline]
-    pub unsafe fn shape_of<'a>(handle: MPI_Datatype) -> Outcome<Cow<'a, Shape>> {
-        // SAFETY: the caller vouches for the handle.
-        unsafe { Self::known(handle).map_or_else(|| Self::learn(handle), |known| Ok(Cow::Borrowed(&known.shape))) }
-    }
-
-    unsafe fn learn<'a>(handle: MPI_Datatype) -> Outcome<Cow<'a, Shape>> {
-        static DECODED: AtomicU32 = AtomicU32::new(0);
-        if handle == handles().datatype_null || handle.key() == 0 {
-            return Err(Failure::new(MPI_ERR_TYPE, "a datatype is MPI_DATATYPE_NULL"));
-        }
-        // SAFETY: the caller vouches for the handle.
-        unsafe {
-            if !Host::with(|host| Ok(host.accepts(handle)))? {
-                return Err(Failure::new(MPI_ERR_TYPE, "a datatype is not valid, or has not been committed"));
-            }
-            let shape = decode::shape(handle)?;
-            // Threads may lose each other's counts, which does no harm.
-            let decoded = DECODED.load(Relaxed) + 1;
-            DECODED.store(decoded % KEEP_ONE_IN, Relaxed);
-            if shape.is_predefined || shape.effort > SMALL || decoded == KEEP_ONE_IN {
-                return Self::keep(handle, shape).map(|kept| Cow::Borrowed(&kept.shape));
-            }
-            Ok(Cow::Owned(shape))
-        }
-    }
-
     #[cold]
-    unsafe fn keep<'a>(handle: MPI_Datatype, shape: Shape) -> Outcome<&'a Self> {
+    pub unsafe fn keep(handle: MPI_Datatype, shape: &Shape) -> Outcome {
         // A second attribute would delete the first while it is in use.
         static KEEPING: Mutex<()> = Mutex::new(());
         let _alone = KEEPING.lock();
         // SAFETY: the caller vouches for the handle. The attribute owns the box.
         unsafe {
-            if let Some(known) = Self::known(handle) {
-                return Ok(known);
+            if Self::known(handle).is_some() {
+                return Ok(());
             }
-            let datatype = Box::into_raw(Self::new(handle, shape));
+            let datatype = Box::into_raw(Self::new(handle, shape.clone()));
             if !(*datatype).shape.is_predefined {
                 let set = passed_on(PMPI_Type_set_attr(handle, KEYVAL.load(Relaxed), datatype.cast()));
                 set.inspect_err(|_| drop(Box::from_raw(datatype)))?;
             }
             TYPES.insert(handle.key(), datatype);
-            Ok(&*datatype)
+            Ok(())
         }
     }
 }
@@ -139,8 +103,11 @@ pub fn register() -> Outcome {
             }
             let name = CStr::from_ptr(named.name).to_str().unwrap_or_default();
             let shape = match named.class_ {
-                OSC_PAIR => decode::pair(name, named.type_, named.value, named.index)?,
-                class => decode::scalar(named.type_, |size| Element::new(name, class, size))?,
+                OSC_PAIR => match (Datatype::known(named.value), Datatype::known(named.index)) {
+                    (Some(value), Some(index)) => shapes::pair(name, named.type_, &value.shape, &index.shape)?,
+                    _ => shapes::opaque(named.type_)?,
+                },
+                class => shapes::scalar(name, class, named.type_)?,
             };
             if !matches!(shape.elements, Elements::None) {
                 TYPES.insert(named.type_.key(), Box::into_raw(Datatype::new(named.type_, shape)));

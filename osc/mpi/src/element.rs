@@ -78,6 +78,13 @@ pub struct Element {
     class: osc_class,
 }
 
+/// Two are equal if the engine treats them alike, whatever their names.
+impl PartialEq for Element {
+    fn eq(&self, other: &Self) -> bool {
+        self.kind == other.kind
+    }
+}
+
 impl Element {
     /// Where the engine has no arithmetic for it, an element can still be replaced and fetched.
     pub fn new(name: &'static str, class: osc_class, size: usize) -> Self {
@@ -129,6 +136,7 @@ impl Element {
     }
 
     /// The reduction, if MPI defines it.
+    #[inline]
     pub fn allows(self, op: Op) -> Option<Reduction> {
         let allowed = match self.class {
             _ if matches!(op, Op::Replace | Op::NoOp) => true,
@@ -140,13 +148,19 @@ impl Element {
     }
 
     /// The reduction, if MPI defines it or the window tolerates it.
+    #[inline]
     pub fn reduction(self, op: Op, core: &Core) -> Outcome<Reduction> {
-        let undefined = || format!("{} is not defined on {}", OPS[op as usize].1, self.name);
-        let tolerated = || {
-            let as_integer = Reduction::new(self.kind, op).ok();
-            as_integer.filter(|_| matches!(self.class, OSC_BYTE | OSC_LOGICAL) && core.tolerates(Lapse::Operator))
-        };
-        self.allows(op).or_else(tolerated).ok_or_else(|| Failure::new(MPI_ERR_OP, undefined()))
+        self.allows(op).map_or_else(|| self.tolerated(op, core), Ok)
+    }
+
+    #[cold]
+    fn tolerated(self, op: Op, core: &Core) -> Outcome<Reduction> {
+        match Reduction::new(self.kind, op) {
+            Ok(as_integer) if matches!(self.class, OSC_BYTE | OSC_LOGICAL) && core.tolerates(Lapse::Operator) => {
+                Ok(as_integer)
+            }
+            _ => Err(Failure::new(MPI_ERR_OP, format_args!("{} is not defined on {}", OPS[op as usize].1, self.name))),
+        }
     }
 
     /// Whether both are integers of one size, which differ at most in their sign.

@@ -1,12 +1,16 @@
-//! How functions are exported, and how the host's own are reached behind them.
+//! How functions are exported, and how their failures reach the right error handler.
 //!
 //! An error handler of a C++ program may throw, from our call of it or from within the host. So every function here
 //! and of the host's is `C-unwind`, and nothing catches.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::c_int;
 
-use crate::failure::{self, Blame, Outcome};
-use crate::ffi::MPI_SUCCESS;
+use osc::internal::settings::Settings;
+
+use crate::failure::{Blame, Failure, Outcome, comm_is_fatal, is_fatal, say, stop};
+use crate::ffi::*;
+use crate::running::{NOT_RUNNING, has_world, is_running};
+use crate::window;
 
 /// Exports each function under its `MPI_` and `PMPI_` names, since Fortran bindings call either. The body gives an
 /// [`Outcome`], and a failure goes to the error handler of the [`Blame`] that follows the arrow.
@@ -27,15 +31,6 @@ macro_rules! export {
     };
 }
 
-/// Calls the function of this name that this library hides. The types are those of its arguments.
-macro_rules! next {
-    ($name:ident($($argument:expr => $type:ty),*)) => {{
-        static FOUND: std::sync::OnceLock<unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int> =
-            std::sync::OnceLock::new();
-        FOUND.get_or_init(|| $crate::entry::hidden(concat!(stringify!($name), "\0")))($($argument),*)
-    }};
-}
-
 /// Runs the body of an exported function, and turns its failure into an MPI error.
 #[inline(always)]
 pub fn guard(call: &'static str, blame: Blame, body: impl FnOnce() -> Outcome) -> c_int {
@@ -53,22 +48,42 @@ pub fn guard(call: &'static str, blame: Blame, body: impl FnOnce() -> Outcome) -
     std::mem::forget(on_unwinding);
     match outcome {
         Ok(()) => MPI_SUCCESS,
-        Err(failure) => failure.raise(call, blame),
+        Err(failure) => raise(failure, call, blame),
     }
 }
 
-/// The host's function with this name, which ends in a zero byte.
-///
-/// # Safety
-/// `F` is its type.
-pub unsafe fn hidden<F>(name: &str) -> F {
-    let symbol = CStr::from_bytes_until_nul(name.as_bytes()).unwrap_or_default();
-    // SAFETY: the name is a C string, and `F` a function pointer.
-    unsafe {
-        let found = libc::dlsym(libc::RTLD_NEXT, symbol.as_ptr());
-        if found.is_null() {
-            failure::stop(format_args!("no {symbol:?} follows libosc_mpi.so; it must come before the MPI library"));
-        }
-        std::mem::transmute_copy::<*mut c_void, F>(&found)
+/// Calls the error handler, and gives the code to return.
+#[cold]
+#[inline(never)]
+fn raise(failure: Failure, call: &str, blame: Blame) -> c_int {
+    let (code, cause) = failure.into_parts();
+    let Some(cause) = cause else { return code };
+    if !is_running() && !matches!(blame, Blame::Comm(_)) {
+        stop(format_args!("{call}: {}", NOT_RUNNING));
     }
+    let known = handles();
+    // SAFETY: each handle has been checked, or is predefined.
+    unsafe {
+        let explain = |fatal: bool| {
+            if fatal || Settings::get().is_ok_and(|settings| settings.log) {
+                say(format_args!("{call}: {cause}"));
+            }
+        };
+        let comm = match blame {
+            Blame::Win(win) if window::state(win).is_ok() => {
+                explain(is_fatal(|handler| PMPI_Win_get_errhandler(win, handler)));
+                PMPI_Win_call_errhandler(win, code);
+                return code;
+            }
+            Blame::Comm(comm) if comm != known.comm_null => comm,
+            // With only sessions it would go to the initial handler, which is fatal.
+            _ if !has_world() => stop(format_args!("{call}: {cause}")),
+            // MPI 4 names MPI_COMM_SELF and MPI 3 the world, so a program may have prepared either.
+            _ if !comm_is_fatal(known.comm_self) => known.comm_self,
+            _ => known.comm_world,
+        };
+        explain(!is_running() || comm_is_fatal(comm));
+        PMPI_Comm_call_errhandler(comm, code);
+    }
+    code
 }

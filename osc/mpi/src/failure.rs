@@ -1,14 +1,13 @@
-//! Errors, and their way to the right error handler.
+//! Errors, the engine's and the host's, as MPI's error classes.
 
 use std::ffi::c_int;
 use std::fmt;
 use std::io::Write;
 
 use osc::ErrorClass;
-use osc::internal::settings::Settings;
+use osc::internal::host::Unfit;
 
 use crate::ffi::*;
-use crate::{host, window};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -36,6 +35,13 @@ impl Failure {
         Self(Box::new(Details { code: class, cause: Some(cause.to_string()) }))
     }
 
+    /// One for which the host has called the handler.
+    #[cold]
+    #[inline(never)]
+    fn raised(code: c_int) -> Self {
+        Self(Box::new(Details { code, cause: None }))
+    }
+
     /// For the other ranks of a collective call.
     pub fn to_engine(&self) -> osc::Error {
         let reason = self.0.cause.clone().unwrap_or_else(|| format!("the host MPI gave error {}", self.0.code));
@@ -45,39 +51,9 @@ impl Failure {
         }
     }
 
-    /// Calls the error handler, and gives the code to return.
-    #[cold]
-    #[inline(never)]
-    pub fn raise(self, call: &str, blame: Blame) -> c_int {
-        let Details { code, cause: Some(cause) } = *self.0 else { return self.0.code };
-        if !host::is_running() && !matches!(blame, Blame::Comm(_)) {
-            stop(format_args!("{call}: {}", host::NOT_RUNNING));
-        }
-        let known = handles();
-        // SAFETY: each handle has been checked, or is predefined.
-        unsafe {
-            let explain = |fatal: bool| {
-                if fatal || Settings::get().is_ok_and(|settings| settings.log) {
-                    say(format_args!("{call}: {cause}"));
-                }
-            };
-            let comm = match blame {
-                Blame::Win(win) if window::state(win).is_ok() => {
-                    explain(is_fatal(|handler| PMPI_Win_get_errhandler(win, handler)));
-                    PMPI_Win_call_errhandler(win, code);
-                    return code;
-                }
-                Blame::Comm(comm) if comm != known.comm_null => comm,
-                // With only sessions it would go to the initial handler, which is fatal.
-                _ if !host::has_world() => stop(format_args!("{call}: {cause}")),
-                // MPI 4 names MPI_COMM_SELF and MPI 3 the world, so a program may have prepared either.
-                _ if !comm_is_fatal(known.comm_self) => known.comm_self,
-                _ => known.comm_world,
-            };
-            explain(!host::is_running() || comm_is_fatal(comm));
-            PMPI_Comm_call_errhandler(comm, code);
-        }
-        code
+    /// The error code, and the cause unless the host has called the handler already.
+    pub fn into_parts(self) -> (c_int, Option<String>) {
+        (self.0.code, self.0.cause)
     }
 }
 
@@ -91,7 +67,7 @@ pub unsafe fn comm_is_fatal(comm: MPI_Comm) -> bool {
     is_fatal(|handler| unsafe { PMPI_Comm_get_errhandler(comm, handler) })
 }
 
-fn is_fatal(get: impl FnOnce(*mut MPI_Errhandler) -> c_int) -> bool {
+pub fn is_fatal(get: impl FnOnce(*mut MPI_Errhandler) -> c_int) -> bool {
     let Ok(mut handler) = ask(get) else { return true };
     let fatal = ends_the_job(handler);
     // SAFETY: the query gave a reference of our own.
@@ -124,12 +100,23 @@ impl From<osc::Error> for Failure {
     }
 }
 
+impl From<Unfit> for Failure {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Inter => Self::new(MPI_ERR_COMM, unfit),
+            Unfit::Refused(code) => Self::raised(code),
+        }
+    }
+}
+
 /// The outcome of a host call, which has dealt with its own error handler.
+#[inline(always)]
 pub fn passed_on(code: c_int) -> Outcome {
-    if code == MPI_SUCCESS { Ok(()) } else { Err(Failure(Box::new(Details { code, cause: None }))) }
+    if code == MPI_SUCCESS { Ok(()) } else { Err(Failure::raised(code)) }
 }
 
 /// The answer of a host call that gives a number or a handle through a pointer.
+#[inline(always)]
 pub fn ask<T: Copy>(call: impl FnOnce(*mut T) -> c_int) -> Outcome<T> {
     // SAFETY: zero is a value of every number and handle.
     let mut answer = unsafe { std::mem::zeroed() };

@@ -1,12 +1,9 @@
 //! Info keys. The engine keeps full ordering and atomicity whatever is promised, so most are only remembered.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, c_int};
 
-use osc::Path;
-
-use crate::failure::{Blame, Outcome, ask, output, passed_on};
+use crate::failure::{Outcome, ask};
 use crate::ffi::*;
-use crate::window::{core, state};
 
 struct Key {
     name: &'static CStr,
@@ -79,6 +76,17 @@ impl Hints {
         Ok(hints)
     }
 
+    /// Takes the values that may change once the window exists.
+    pub unsafe fn change(&mut self, info: MPI_Info) -> Outcome {
+        // SAFETY: the caller vouches for the info.
+        unsafe { self.update(info, FIRST_CHANGEABLE) }
+    }
+
+    /// Each key that has a value, given or by default.
+    pub fn in_use(&self) -> impl Iterator<Item = (&CStr, &str)> {
+        KEYS.iter().zip(&self.0).filter_map(|(key, value)| Some((key.name, value.as_deref().or(key.default)?)))
+    }
+
     unsafe fn update(&mut self, info: MPI_Info, first: usize) -> Outcome {
         for (key, slot) in KEYS.iter().zip(&mut self.0).skip(first) {
             // SAFETY: the caller vouches for the info.
@@ -101,40 +109,5 @@ impl Hints {
 
     pub fn alignment(&self) -> usize {
         self.0[ALIGNMENT].as_ref().and_then(|value| value.parse().ok()).unwrap_or(1)
-    }
-}
-
-unsafe fn describe(win: MPI_Win) -> Outcome<MPI_Info> {
-    // SAFETY: the caller's promise.
-    let (core, hints) = unsafe { (core(win)?, state(win)?.hints.lock()) };
-    let others = || (0..core.size()).filter(|&rank| rank != core.rank());
-    let remote = others().filter(|&rank| core.path(rank) == Ok(Path::Fabric)).count();
-    let transport = match remote {
-        0 => "shm",
-        _ if remote == others().count() => "fabric",
-        _ => "shm,fabric",
-    };
-    let paths = core.paths();
-    let own = [(c"mpi_memory_alloc_kinds", "mpi,system"), (c"osc_transport", transport), (c"osc_paths", &paths)];
-    let given =
-        KEYS.iter().zip(&hints.0).filter_map(|(key, value)| Some((key.name, value.as_deref().or(key.default)?)));
-    // SAFETY: the info is new, and the keys and values are C strings.
-    unsafe {
-        let info = ask(|info| PMPI_Info_create(info))?;
-        for (name, value) in given.chain(own) {
-            passed_on(PMPI_Info_set(info, name.as_ptr(), CString::new(value).unwrap_or_default().as_ptr()))?;
-        }
-        Ok(info)
-    }
-}
-
-export! {
-    fn MPI_Win_set_info(win: MPI_Win, info: MPI_Info) => Blame::Win(win), {
-        state(win)?.hints.lock().update(info, FIRST_CHANGEABLE)
-    }
-
-    fn MPI_Win_get_info(win: MPI_Win, info: *mut MPI_Info) => Blame::Win(win), {
-        let place = output(info, "info_used")?;
-        describe(win).map(|info| *place = info)
     }
 }

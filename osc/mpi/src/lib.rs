@@ -10,12 +10,13 @@
 
 #[macro_use]
 mod entry;
+#[macro_use]
+mod next;
 
 mod access;
 mod attach;
 mod attributes;
-mod bootstrap;
-mod contents;
+mod calls;
 mod create;
 mod datatype;
 mod decode;
@@ -24,11 +25,21 @@ mod failure;
 mod family;
 mod ffi;
 mod groups;
+mod handle;
 mod hints;
 mod host;
+mod info;
+mod members;
 mod memory;
+mod overlaps;
+mod presence;
 mod request;
+mod running;
+mod session;
+#[cfg(sessions)]
 mod sessions;
+mod shapes;
+mod side;
 mod spawn;
 mod sync;
 mod table;

@@ -2,115 +2,30 @@
 //!
 //! The library then opens a session of its own, which ends with the program's last.
 
-pub use self::host::{Session, any_open};
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
-#[cfg(sessions)]
-mod host {
-    use std::ffi::c_int;
-    use std::mem::MaybeUninit;
-    use std::sync::atomic::AtomicUsize;
-    use std::sync::atomic::Ordering::Relaxed;
+use crate::failure::{Blame, passed_on};
+use crate::family::check_library;
+use crate::ffi::*;
+use crate::host::Host;
+use crate::running::{SESSIONS, has_world};
 
-    use parking_lot::Mutex;
-
-    use crate::failure::{Blame, Outcome, ask, passed_on};
-    use crate::family::check_library;
-    use crate::ffi::*;
-    use crate::host::{Host, has_world};
-    use crate::request;
-
-    /// How many sessions the program has open.
-    static OPEN: AtomicUsize = AtomicUsize::new(0);
-
-    pub fn any_open() -> bool {
-        OPEN.load(Relaxed) != 0
+export! {
+    fn MPI_Session_init(info: MPI_Info, handler: MPI_Errhandler, session: *mut MPI_Session) => Blame::Nobody, {
+        check_library();
+        passed_on(next!(PMPI_Session_init(info => MPI_Info, handler => MPI_Errhandler, session => *mut MPI_Session)))?;
+        SESSIONS.fetch_add(1, Relaxed);
+        Host::with(|_| Ok(()))?;
+        Host::leave_world()
     }
 
-    /// The library's own.
-    pub struct Session {
-        handle: Shared<MPI_Session>,
-        /// Never complete, so that a test of it turns the progress engine. A probe would need a communicator of several
-        /// ranks for that.
-        idle: Mutex<Shared<MPI_Request>>,
-    }
-
-    impl Session {
-        /// A new session, and a communicator of this process alone in it.
-        pub fn open() -> Outcome<(Self, MPI_Comm)> {
-            let (info, fatal) = (handles().info_null, handles().errors_are_fatal);
-            // SAFETY: the names are C strings, and each handle is one that the call before has given.
-            unsafe {
-                let handle = ask(
-                    |session| next!(PMPI_Session_init(info => MPI_Info, fatal => MPI_Errhandler, session => *mut MPI_Session)),
-                )?;
-                let mut group = ask(|group| PMPI_Group_from_session_pset(handle, c"mpi://SELF".as_ptr(), group))?;
-                let comm = ask(|comm| PMPI_Comm_create_from_group(group, c"osc".as_ptr(), info, fatal, comm))?;
-                passed_on(PMPI_Group_free(&raw mut group))?;
-                Ok((Self { handle: Shared(handle), idle: Mutex::new(Shared(ask(|idle| request::start(idle))?)) }, comm))
-            }
+    fn MPI_Session_finalize(session: *mut MPI_Session) => Blame::Nobody, {
+        let was_open = SESSIONS.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1));
+        if was_open == Ok(1) && !has_world() {
+            Host::end()?;
         }
-
-        pub fn poll(&self) {
-            if let Some(mut idle) = self.idle.try_lock() {
-                // SAFETY: the request is ours, and no other thread is testing it.
-                unsafe { PMPI_Test(&raw mut idle.0, &mut 0, MaybeUninit::uninit().as_mut_ptr()) };
-            }
-        }
-
-        pub fn close(mut self) -> Outcome {
-            let mut idle = self.idle.into_inner().0;
-            // SAFETY: both handles are ours, and nothing uses them any more.
-            unsafe {
-                passed_on(PMPI_Grequest_complete(idle))?;
-                passed_on(PMPI_Test(&raw mut idle, &mut 0, MaybeUninit::uninit().as_mut_ptr()))?;
-                passed_on(next!(PMPI_Session_finalize(&raw mut self.handle.0 => *mut MPI_Session)))
-            }
-        }
-    }
-
-    export! {
-        fn MPI_Session_init(info: MPI_Info, handler: MPI_Errhandler, session: *mut MPI_Session) => Blame::Nobody, {
-            check_library();
-            passed_on(next!(PMPI_Session_init(info => MPI_Info, handler => MPI_Errhandler, session => *mut MPI_Session)))?;
-            OPEN.fetch_add(1, Relaxed);
-            Host::with(|_| Ok(()))?;
-            Host::leave_world()
-        }
-
-        fn MPI_Session_finalize(session: *mut MPI_Session) => Blame::Nobody, {
-            let was_open = OPEN.fetch_update(Relaxed, Relaxed, |open| open.checked_sub(1));
-            if was_open == Ok(1) && !has_world() {
-                Host::end()?;
-            }
-            let code: c_int = next!(PMPI_Session_finalize(session => *mut MPI_Session));
-            passed_on(code)
-        }
-    }
-}
-
-/// A host of MPI 3 has none.
-#[cfg(not(sessions))]
-mod host {
-    use crate::failure::Outcome;
-    use crate::ffi::MPI_Comm;
-
-    pub fn any_open() -> bool {
-        false
-    }
-
-    pub enum Session {}
-
-    impl Session {
-        pub fn open() -> Outcome<(Self, MPI_Comm)> {
-            unreachable!("no session is ever open")
-        }
-
-        pub fn poll(&self) {
-            match *self {}
-        }
-
-        pub fn close(self) -> Outcome {
-            match self {}
-        }
+        let code: c_int = next!(PMPI_Session_finalize(session => *mut MPI_Session));
+        passed_on(code)
     }
 }

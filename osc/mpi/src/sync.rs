@@ -8,7 +8,7 @@ use osc::{Assert, LockKind};
 
 use crate::failure::{Blame, Failure, Outcome, output};
 use crate::ffi::*;
-use crate::groups::Role;
+use crate::members::Role;
 use crate::window::{core, state};
 
 const FENCE: c_int = MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED;

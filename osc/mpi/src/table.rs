@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use parking_lot::RwLock;
 
@@ -23,6 +23,8 @@ struct Slot<T> {
 pub struct Table<T> {
     slots: [Slot<T>; (1 << BITS) + PROBES],
     overflow: RwLock<BTreeMap<usize, AtomicPtr<T>>>,
+    /// Until then a miss, which every new datatype is, takes no lock either.
+    has_overflowed: AtomicBool,
 }
 
 #[inline(always)]
@@ -35,6 +37,7 @@ impl<T> Table<T> {
         Self {
             slots: [const { Slot { tag: AtomicUsize::new(0), value: AtomicPtr::new(null_mut()) } }; _],
             overflow: RwLock::new(BTreeMap::new()),
+            has_overflowed: AtomicBool::new(false),
         }
     }
 
@@ -53,6 +56,8 @@ impl<T> Table<T> {
     fn search(&self, key: usize) -> *mut T {
         match self.slot(key, !key) {
             Some(slot) => slot.value.load(Relaxed),
+            // Whatever has handed this thread the key also orders it after the insertion.
+            None if !self.has_overflowed.load(Relaxed) => null_mut(),
             None => self.overflow.read().get(&key).map_or(null_mut(), |value| value.load(Relaxed)),
         }
     }
@@ -70,7 +75,10 @@ impl<T> Table<T> {
                 slot.value.store(value.cast_mut(), Relaxed);
                 slot.tag.store(!key, Release);
             }
-            None => drop(overflow.insert(key, AtomicPtr::new(value.cast_mut()))),
+            None => {
+                self.has_overflowed.store(true, Relaxed);
+                overflow.insert(key, AtomicPtr::new(value.cast_mut()));
+            }
         }
     }
 

@@ -1,17 +1,16 @@
 //! From an `MPI_Win` to the engine's window, and to what this layer keeps beside it.
 
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::AtomicUsize;
 
 use osc::internal::{Core, Window};
 use parking_lot::Mutex;
 
-use crate::attach::Overlaps;
-use crate::attributes::Predefined;
-use crate::failure::{Blame, Failure, Outcome, ends_the_job, output, passed_on};
+use crate::failure::{Failure, Outcome};
 use crate::ffi::*;
-use crate::groups::Members;
 use crate::hints::Hints;
-use crate::host;
+use crate::members::Members;
+use crate::overlaps::Overlaps;
 use crate::table::Table;
 
 static CORES: Table<Core> = Table::new();
@@ -26,6 +25,21 @@ pub struct State {
     /// How many locks on `MPI_PROC_NULL` are open.
     pub null_locks: AtomicUsize,
     pub overlaps: Mutex<Overlaps>,
+}
+
+/// The predefined attributes. C gets pointers to these fields.
+pub struct Predefined {
+    pub base: *mut c_void,
+    pub size: MPI_Aint,
+    pub unit: c_int,
+    pub flavour: c_int,
+    pub model: c_int,
+}
+
+impl Predefined {
+    pub fn new(flavour: c_int, base: *mut c_void, size: MPI_Aint, unit: MPI_Aint) -> Self {
+        Self { base, size, unit: unit.try_into().unwrap_or(MPI_UNDEFINED), flavour, model: MPI_WIN_UNIFIED }
+    }
 }
 
 #[inline(always)]
@@ -54,41 +68,15 @@ pub fn publish(win: MPI_Win, engine: Window, predefined: Predefined, members: Me
     STATES.insert(win.key(), Box::into_raw(Box::new(state)));
 }
 
-unsafe fn free(place: &mut MPI_Win) -> Outcome {
-    let win = *place;
-    // SAFETY: the caller's promise.
-    let state = unsafe { state(win) }?;
-    let mut engine = state.engine.lock();
-    if let Some(window) = engine.as_mut().filter(|window| !window.is_freed()) {
-        // After an error the handle stays valid, as the error handler needs it; another call finishes the job.
-        window.free()?;
-    }
-    engine.as_deref().inspect(|&core| CORES.remove(win.key(), core));
-    // A delete callback may free the program's own memory, but may still read the engine's.
-    if matches!(state.predefined.flavour, MPI_WIN_FLAVOR_CREATE | MPI_WIN_FLAVOR_DYNAMIC) {
-        *engine = None;
-    }
-    drop(engine);
-    // SAFETY: the handle is ours, and the state is the box that `publish` made. Nobody else may be using either.
-    unsafe {
-        host::free_handle(win)?;
-        STATES.remove(win.key(), state);
-        drop(Box::from_raw(std::ptr::from_ref(state).cast_mut()));
-    }
-    *place = handles().win_null;
-    Ok(())
+/// Makes the handle name no engine any more. Its state stays.
+pub fn withdraw_core(win: MPI_Win, core: &Core) {
+    CORES.remove(win.key(), core);
 }
 
-export! {
-    fn MPI_Win_free(win: *mut MPI_Win) => win.as_ref().map_or(Blame::Nobody, |win| Blame::Win(*win)), {
-        free(output(win, "win")?)
-    }
-
-    fn MPI_Win_set_errhandler(win: MPI_Win, handler: MPI_Errhandler) => Blame::Win(win), {
-        passed_on(next!(PMPI_Win_set_errhandler(win => MPI_Win, handler => MPI_Errhandler)))?;
-        if let Some(core) = CORES.get(win.key()) {
-            core.set_fatal(ends_the_job(handler));
-        }
-        Ok(())
-    }
+/// # Safety
+/// The state is the handle's, and nothing uses it any more.
+pub unsafe fn drop_state(win: MPI_Win, state: *const State) {
+    STATES.remove(win.key(), state);
+    // SAFETY: it is the box that `publish` made.
+    drop(unsafe { Box::from_raw(state.cast_mut()) });
 }

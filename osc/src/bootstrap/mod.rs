@@ -1,7 +1,8 @@
-//! How the ranks of a new window find each other: an rsmpi communicator, or the built-in launcher's.
+//! How the ranks of a new window find each other: a host MPI's communicator, or the built-in launcher's.
 
+pub mod host;
 pub(crate) mod local;
-pub mod progress;
+mod progress;
 #[cfg(feature = "mpi")]
 pub(crate) mod rsmpi;
 

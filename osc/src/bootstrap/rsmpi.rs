@@ -3,117 +3,144 @@
 //! A window keeps no MPI handle, so it may outlive its communicator, and even the `Universe`.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::mem::{MaybeUninit, transmute};
 use std::sync::{Arc, Once};
 use std::thread;
 
-use mpi::ffi;
-use mpi::traits::Communicator;
+use mpi::ffi::{self, MPI_Comm};
 use parking_lot::RwLock;
 
-use super::{Bootstrap, IdleHook, progress};
+use super::host::{self, Communicator, Mpi, OnCopy, OnDelete};
+use super::{Bootstrap, IdleHook};
 use crate::{Error, Rank, Result};
 
 /// Whether `MPI_Finalize` has begun. A probe holds it for reading, so that one cannot overlap the other.
 static FINALIZED: RwLock<bool> = RwLock::new(false);
 
-/// The answer of an MPI call whose last argument is an `int *`.
-fn ask(call: impl FnOnce(*mut c_int) -> c_int) -> c_int {
-    let mut answer = 0;
-    call(&raw mut answer);
-    answer
+/// The MPI that rsmpi is bound to.
+pub(crate) struct Rsmpi;
+
+pub(crate) fn check_running() -> Result<()> {
+    match host::has_world::<Rsmpi>() {
+        true => Ok(()),
+        false => Err(Error::argument("MPI is not initialised, or has been finalised")),
+    }
 }
 
-// SAFETY: `MPI_Allgather` is the exchange that the trait describes.
-unsafe impl<C: Communicator> Bootstrap for C {
+fn communicator(given: &impl mpi::traits::Communicator) -> Result<Communicator<Rsmpi>> {
+    check_running()?;
+    // SAFETY: MPI is running, rsmpi's handles are valid, and each caller drops the result before it returns.
+    unsafe { Communicator::new(given.as_raw(), idle_hook) }.map_err(Error::argument)
+}
+
+// SAFETY: the exchange is that of `Communicator`. One that is unfit fails in it, whatever rank and size it has told.
+unsafe impl<C: mpi::traits::Communicator> Bootstrap for C {
     fn own_rank(&self) -> Rank {
-        // SAFETY: rsmpi's handles are valid.
-        if is_running() { ask(|rank| unsafe { ffi::MPI_Comm_rank(self.as_raw(), rank) }) } else { 0 }
+        communicator(self).map_or(0, |communicator| communicator.own_rank())
     }
 
     fn rank_count(&self) -> Rank {
-        // SAFETY: rsmpi's handles are valid.
-        if is_running() { ask(|size| unsafe { ffi::MPI_Comm_size(self.as_raw(), size) }) } else { 1 }
+        communicator(self).map_or(1, |communicator| communicator.rank_count())
     }
 
     unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
-        if !is_running() {
-            return Err(Error::argument("MPI is not initialised, or has been finalised"));
-        }
-        // SAFETY: rsmpi's handles are valid.
-        if ask(|inter| unsafe { ffi::MPI_Comm_test_inter(self.as_raw(), inter) }) != 0 {
-            return Err(Error::argument("a window needs an intracommunicator"));
-        }
-        let (mut all, len) = (vec![0; mine.len() * self.rank_count() as usize], mine.len() as c_int);
-        // SAFETY: `all` has room for every rank's bytes.
-        let code = unsafe {
-            let byte = ffi::RSMPI_UINT8_T;
-            ffi::MPI_Allgather(mine.as_ptr().cast(), len, byte, all.as_mut_ptr().cast(), len, byte, self.as_raw())
-        };
-        if code == 0 { Ok(all) } else { Err(Error::system("MPI_Allgather", format!("error code {code}"))) }
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { communicator(self)?.allgather(mine) }
     }
 
     fn idle_hook(&self) -> Option<IdleHook> {
-        static HOOKS: Once = Once::new();
-        HOOKS.call_once(|| {
-            shut_down_at_finalize();
-            progress::join_host_loop();
+        communicator(self).ok()?.idle_hook()
+    }
+}
+
+fn idle_hook() -> IdleHook {
+    static FIRST_WINDOW: Once = Once::new();
+    let mut level = 0;
+    // SAFETY: this thread has just made MPI calls, to create the window.
+    let any_thread = unsafe {
+        FIRST_WINDOW.call_once(|| {
+            host::at_finalize::<Rsmpi>(finalize);
+            host::start_serving();
         });
-        // SAFETY: MPI is running, since the window's creation has got this far.
-        let any_thread = unsafe { ask(|level| ffi::MPI_Query_thread(level)) == ffi::RSMPI_THREAD_MULTIPLE };
-        // Below that level, the thread that has just made MPI calls is the only one known to be allowed to.
-        let creator = thread::current().id();
-        Some(Arc::new(move || {
-            if any_thread || thread::current().id() == creator {
-                probe();
-            }
-        }))
-    }
+        ffi::MPI_Query_thread(&raw mut level);
+        level == ffi::RSMPI_THREAD_MULTIPLE
+    };
+    // Below that level, this thread is the only one known to be allowed to.
+    let creator = thread::current().id();
+    Arc::new(move || {
+        if (any_thread || thread::current().id() == creator)
+            && let Some(_running) = FINALIZED.try_read().filter(|finalized| !**finalized)
+        {
+            // SAFETY: the guard keeps MPI running, and this thread may call it.
+            unsafe { host::probe::<Rsmpi>() };
+        }
+    })
 }
 
-pub(crate) fn is_running() -> bool {
-    // SAFETY: these two may be called at any time.
-    unsafe { ask(|flag| ffi::MPI_Initialized(flag)) != 0 && ask(|flag| ffi::MPI_Finalized(flag)) == 0 }
+fn finalize() -> c_int {
+    *FINALIZED.write() = true;
+    host::stop_serving();
+    0
 }
 
-/// Turns the host's progress engine. A probe takes no message; it changes its tag, since one that finds a match
-/// may do nothing else.
-fn probe() {
-    static TURN: AtomicI32 = AtomicI32::new(0);
-    if let Some(_running) = FINALIZED.try_read().filter(|finalized| !**finalized) {
-        let (tag, mut status) = (32767 - (TURN.fetch_add(1, Relaxed) & 7), MaybeUninit::uninit());
-        // SAFETY: MPI is running, and this thread may call it.
-        ask(|flag| unsafe {
-            ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, ffi::RSMPI_COMM_WORLD, flag, status.as_mut_ptr())
-        });
-    }
-}
+// SAFETY: each method makes the call of its name.
+unsafe impl Mpi for Rsmpi {
+    type Comm = MPI_Comm;
 
-/// `MPI_Finalize` starts by deleting the attributes of `MPI_COMM_SELF`.
-fn shut_down_at_finalize() {
-    extern "C" fn deleted(_: ffi::MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
-        *FINALIZED.write() = true;
-        progress::leave_host_loop();
-        crate::shutdown();
-        0
+    fn comm_self() -> MPI_Comm {
+        // SAFETY: it is a constant.
+        unsafe { ffi::RSMPI_COMM_SELF }
     }
-    extern "C" fn not_copied(
-        _: ffi::MPI_Comm,
-        _: c_int,
-        _: *mut c_void,
-        _: *mut c_void,
-        _: *mut c_void,
-        flag: *mut c_int,
-    ) -> c_int {
-        // SAFETY: MPI passes a place for the answer.
-        unsafe { flag.write(0) };
-        0
+
+    fn initialized(flag: &mut c_int) -> c_int {
+        // SAFETY: it may be called at any time.
+        unsafe { ffi::MPI_Initialized(flag) }
     }
-    // SAFETY: MPI is running, and the callbacks have the types that it asks for.
-    unsafe {
-        let key = ask(|key| ffi::MPI_Comm_create_keyval(Some(not_copied), Some(deleted), key, std::ptr::null_mut()));
-        ffi::MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, std::ptr::null_mut());
+
+    fn finalized(flag: &mut c_int) -> c_int {
+        // SAFETY: it may be called at any time.
+        unsafe { ffi::MPI_Finalized(flag) }
+    }
+
+    unsafe fn comm_test_inter(comm: MPI_Comm, flag: &mut c_int) -> c_int {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { ffi::MPI_Comm_test_inter(comm, flag) }
+    }
+
+    unsafe fn comm_rank(comm: MPI_Comm, rank: &mut c_int) -> c_int {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { ffi::MPI_Comm_rank(comm, rank) }
+    }
+
+    unsafe fn comm_size(comm: MPI_Comm, size: &mut c_int) -> c_int {
+        // SAFETY: the caller vouches for the handle.
+        unsafe { ffi::MPI_Comm_size(comm, size) }
+    }
+
+    #[allow(clippy::missing_transmute_annotations, reason = "rsmpi's names for the types differ by MPI")]
+    unsafe fn comm_create_keyval(copy: OnCopy<MPI_Comm>, delete: OnDelete<MPI_Comm>, key: &mut c_int) -> c_int {
+        // SAFETY: rsmpi's callbacks differ only in not unwinding, which is nothing to the C that calls them.
+        unsafe { ffi::MPI_Comm_create_keyval(transmute(copy), transmute(delete), key, std::ptr::null_mut()) }
+    }
+
+    unsafe fn comm_set_attr(comm: MPI_Comm, key: c_int, value: *mut c_void) -> c_int {
+        // SAFETY: the caller vouches for the handle and the key.
+        unsafe { ffi::MPI_Comm_set_attr(comm, key, value) }
+    }
+
+    unsafe fn comm_free_keyval(key: &mut c_int) -> c_int {
+        // SAFETY: the caller vouches for the key.
+        unsafe { ffi::MPI_Comm_free_keyval(key) }
+    }
+
+    unsafe fn allgather(comm: MPI_Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int {
+        // SAFETY: the caller vouches for the handle and both buffers.
+        unsafe { ffi::MPI_Allgather(mine, len, ffi::RSMPI_UINT8_T, all, len, ffi::RSMPI_UINT8_T, comm) }
+    }
+
+    unsafe fn iprobe(tag: c_int, flag: &mut c_int) -> c_int {
+        let mut status = MaybeUninit::uninit();
+        // SAFETY: the caller vouches that the world exists, and the status is only written.
+        unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, ffi::RSMPI_COMM_WORLD, flag, status.as_mut_ptr()) }
     }
 }

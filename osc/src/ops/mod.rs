@@ -8,7 +8,6 @@ pub mod kernels;
 mod kind;
 pub mod layout;
 pub(crate) mod listed;
-pub mod nesting;
 pub mod reduce;
 pub mod runs;
 pub mod update;

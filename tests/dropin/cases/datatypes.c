@@ -244,3 +244,20 @@ FLAVOURED(a_new_type_for_every_call) {
         EACH (i, ROW) EQUAL(mine[ROW * call + i], i % stride == 0 && i / stride < 3 ? 1 + call % 3 : 0);
     }
 }
+
+/* Structures within a structure, beside members that are empty or have a length of 0, whose elements do not count. */
+FLAVOURED(nested_structs_with_members_that_hold_nothing) {
+    const int *mine = w->base, values[] = {1, 2, 3, 4, 5, 6, 7}, want[] = {3, 0, 1, 0, 2, 7, 0, 0, 6, 0, 4, 0, 5};
+    MPI_Datatype pair = strided(2, 2, MPI_INT), empty, inner, outer;
+    MPI_Type_contiguous(0, MPI_DOUBLE, &empty);
+    MPI_Type_create_struct(4, (int[]){0, 1, 3, 1}, (MPI_Aint[]){0, 8, 0, 0},
+                           (MPI_Datatype[]){MPI_FLOAT, pair, empty, MPI_INT}, &inner);
+    MPI_Type_create_struct(4, (int[]){1, 0, 1, 1}, (MPI_Aint[]){0, 0, 32, 20},
+                           (MPI_Datatype[]){inner, MPI_DOUBLE, inner, MPI_INT}, &outer);
+    outer = committed(outer);
+    begin(w, FENCE);
+    MPI_Accumulate(values, 7, MPI_INT, right, at(w, right, 0), 1, outer, MPI_SUM, w->win);
+    end(w, FENCE);
+    EACH (i, 13) EQUAL(mine[i], want[i]);
+    MPI_Type_free(&pair), MPI_Type_free(&empty), MPI_Type_free(&inner), MPI_Type_free(&outer);
+}
