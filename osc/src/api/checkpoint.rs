@@ -54,19 +54,28 @@ impl DynamicWindow {
 
 /// What [`Window::checkpoint`] left in a directory. Any process can look, with no window and no other rank.
 ///
-/// ```no_run
+/// ```
 /// use osc::{Checkpoint, Window};
 ///
-/// # osc::launch(2, |world| -> osc::Result<()> {
+/// # let deadline = std::time::Duration::from_secs(60);
+/// # let folder = std::env::temp_dir().join(format!("osc-example-{}", std::process::id()));
+/// # let launcher = osc::Launcher::new(2).timeout(deadline).env("FOLDER", &folder);
+/// # let outcome = (0..2).try_for_each(|run| launcher.run(|world| -> osc::Result<()> {
+/// # let folder = std::env::var_os("FOLDER").unwrap();
+/// # std::fs::create_dir_all(&folder).and_then(|()| std::env::set_current_dir(&folder)).unwrap();
 /// let saved = Checkpoint::find("state")?;
 /// let len = saved.as_ref().map_or(Ok(1000), |saved| saved.len_of(world.rank()))?;
 /// let mut window = Window::<f64>::allocate(world, len)?;
 /// if saved.is_some() {
 ///     window.restore("state")?;
 /// }
+/// # assert_eq!(window.local().load(0)?, f64::from(run));
+/// # window.local().store(0, 1.0)?;
 /// // Compute, and now and then:
 /// window.checkpoint("state")?;
-/// # Ok(window.free()?) }).unwrap();
+/// # Ok(window.free()?) }));
+/// # std::fs::remove_dir_all(folder).unwrap();
+/// # outcome.unwrap();
 /// ```
 #[derive(Clone, Debug)]
 pub struct Checkpoint {

@@ -13,15 +13,18 @@ impl<T: Contents> Epoch<'_, T> {
     ///
     /// As in MPI, the values are unspecified if the elements that it reads are written meanwhile, even by itself.
     ///
-    /// ```no_run
+    /// ```
     /// use osc::{Layout, Window};
     ///
-    /// # osc::launch(2, |world| -> osc::Result<()> {
+    /// # let deadline = std::time::Duration::from_secs(60);
+    /// # osc::Launcher::new(2).timeout(deadline).run(|world| -> osc::Result<()> {
     /// let tile = Window::<f64>::allocate(world, 10 * 10)?;
     /// let column = |x| Layout::subarray(&[10, 10], &[10, 1], &[0, x]);
+    /// tile.local().store(38, 1.5)?;
     /// let epoch = tile.fence()?;
     /// epoch.put_from((tile.local(), &column(8)?), (tile.rank() + 1) % tile.size(), 0, &column(0)?)?;
     /// epoch.close()?;
+    /// assert_eq!(tile.local().load(30)?, 1.5);
     /// # Ok(tile.free()?) }).unwrap();
     /// ```
     pub fn put_from<E: Pod>(

@@ -17,10 +17,11 @@ pub enum Dynamic {}
 
 /// A window with no memory until ranks attach some. Operations name their target by [`Address`].
 ///
-/// ```no_run
+/// ```
 /// use osc::{Buffer, DynamicWindow};
 ///
-/// # osc::launch(2, |world| -> osc::Result<()> {
+/// # let deadline = std::time::Duration::from_secs(60);
+/// # osc::Launcher::new(2).timeout(deadline).run(|world| -> osc::Result<()> {
 /// let window = DynamicWindow::create_dynamic(world)?;
 /// let region = window.attach(Buffer::<i32>::new(10)?)?;
 /// let addresses = world.all_gather(&region.address())?;
@@ -28,6 +29,7 @@ pub enum Dynamic {}
 /// epoch.put(&[world.rank()], 0, addresses[0].index::<i32>(world.rank() as usize))?;
 /// epoch.close()?;
 /// let buffer = window.detach(region)?;
+/// assert_eq!(buffer[1], if world.rank() == 0 { 1 } else { 0 });
 /// # Ok(window.free()?) }).unwrap();
 /// ```
 pub type DynamicWindow = Window<Dynamic>;

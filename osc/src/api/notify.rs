@@ -12,8 +12,9 @@ impl<T: Contents> Epoch<'_, T> {
     ///
     /// The notification covers this operation alone, which may be of no elements.
     ///
-    /// ```no_run
-    /// # osc::launch(2, |world| -> osc::Result<()> {
+    /// ```
+    /// # let deadline = std::time::Duration::from_secs(60);
+    /// # osc::Launcher::new(2).timeout(deadline).run(|world| -> osc::Result<()> {
     /// let window = osc::Window::<u64>::allocate(world, 1)?;
     /// let epoch = window.lock_all()?;
     /// if window.rank() == 0 {

@@ -15,9 +15,11 @@ use crate::{Bootstrap, Result};
 /// MPI's other keys (`no_locks`, `accumulate_ordering`, `accumulate_ops`, `same_size`, `same_disp_unit`) give up
 /// guarantees that cost nothing here, or say what the ranks find out anyway, so they have no option.
 ///
-/// ```no_run
-/// # osc::launch(2, |world| -> osc::Result<()> {
+/// ```
+/// # let deadline = std::time::Duration::from_secs(60);
+/// # osc::Launcher::new(2).timeout(deadline).run(|world| -> osc::Result<()> {
 /// let window = osc::Options::new().alignment(4096).contiguous(false).allocate_shared::<f64>(world, 1000)?;
+/// assert!(window.local().as_ptr().addr().is_multiple_of(4096));
 /// # Ok(window.free()?) }).unwrap();
 /// ```
 #[derive(Clone, Debug)]

@@ -26,12 +26,16 @@ pub struct Scope<'scope, 'env: 'scope, T> {
 impl<T: Contents> Epoch<'_, T> {
     /// Runs `body`, whose operations overlap, and waits until all are done with their buffers, even if it panics.
     ///
-    /// ```no_run
-    /// # osc::launch(4, |world| -> osc::Result<()> {
+    /// ```
+    /// # let deadline = std::time::Duration::from_secs(60);
+    /// # osc::Launcher::new(4).timeout(deadline).run(|world| -> osc::Result<()> {
     /// # let window = osc::Window::<f64>::allocate(world, 100)?;
+    /// window.local().store(0, world.rank().into())?;
+    /// world.barrier()?;
     /// let epoch = window.lock_all()?;
     /// let mut rows = vec![0.0; 4 * 100];
     /// epoch.scope(|scope| (0..4).zip(rows.chunks_mut(100)).try_for_each(|(rank, row)| scope.get(row, rank, 0)))?;
+    /// assert_eq!(rows[300], 3.0);
     /// # epoch.unlock()?; Ok(window.free()?) }).unwrap();
     /// ```
     pub fn scope<'env, R>(

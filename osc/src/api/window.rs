@@ -22,10 +22,11 @@ type Lent<M> = (Arc<Block>, fn(Arc<Block>) -> M);
 ///
 /// End a window with [`Window::free`]. Dropping it instead never waits, and makes this rank lost to the others.
 ///
-/// ```no_run
+/// ```
 /// use osc::{LockKind, Op, Window};
 ///
-/// # osc::launch(2, |world| -> osc::Result<()> {
+/// # let deadline = std::time::Duration::from_secs(60);
+/// # osc::Launcher::new(2).timeout(deadline).run(|world| -> osc::Result<()> {
 /// let window = Window::<u64>::allocate(world, 1)?;
 /// let epoch = window.lock(LockKind::Shared, 0)?;
 /// let ticket = epoch.fetch_and_op(1, 0, 0, Op::Sum)?;

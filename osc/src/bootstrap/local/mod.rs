@@ -32,6 +32,7 @@ use seat::Origin;
 ///
 /// ```standalone_crate
 /// fn main() -> osc::Result<()> {
+/// # unsafe { libc::alarm(60) }; // The deadline.
 ///     osc::launch(3, |world| -> osc::Result<()> {
 ///         let squares = world.all_gather(&world.rank().pow(2))?;
 ///         assert_eq!(squares, [0, 1, 4]);
@@ -127,6 +128,7 @@ impl Launcher {
     /// use std::process::Command;
     ///
     /// fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # unsafe { libc::alarm(60) }; // The deadline.
     ///     osc::join(|world| world.barrier());
     ///     let program = std::env::current_exe()?;
     ///     let mut job = osc::Launcher::new(2).spawn(|_rank| Command::new(&program))?;
