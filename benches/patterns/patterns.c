@@ -92,11 +92,36 @@ static void use_once(MPI_Datatype type) {
     MPI_Type_free(&type);
 }
 
-static void type_patch(long side) {
+static MPI_Datatype patch(long side) {
     MPI_Datatype type;
-    if (rank) return;
     MPI_Type_create_subarray(2, (int[]){side, 512}, (int[]){side, side}, (int[]){0, 0}, MPI_ORDER_C, MPI_INT, &type);
-    use_once(type);
+    return type;
+}
+
+static void type_patch(long side) {
+    if (rank == 0) use_once(patch(side));
+}
+
+/* The part of `type_patch` that is the host's alone. */
+static void type_patch_unused(long side) {
+    if (rank) return;
+    MPI_Datatype type = patch(side);
+    MPI_Type_commit(&type);
+    MPI_Type_free(&type);
+}
+
+/* The part that remains when the type is kept. */
+static void type_patch_again(long side) {
+    static MPI_Datatype type;
+    static long kept_side;
+    if (rank) return;
+    if (side != kept_side) {
+        if (kept_side) MPI_Type_free(&type);
+        type = patch(kept_side = side);
+        MPI_Type_commit(&type);
+    }
+    MPI_Accumulate(buffer, side * side, MPI_INT, 1, 0, 1, type, MPI_SUM, win);
+    MPI_Win_flush(1, win);
 }
 
 static MPI_Datatype irregular(long blocks) {
@@ -191,6 +216,8 @@ int main(int argc, char **argv) {
     memset(base, 0, WINDOW_BYTES);
     MPI_Win_lock_all(0, win);
     for (long side = 4; side <= 256; side *= 8) measure("type_patch", side, type_patch);
+    measure("type_patch_unused", 4, type_patch_unused);
+    for (long side = 4; side <= 32; side *= 8) measure("type_patch_again", side, type_patch_again);
     measure("type_irregular", 1000000, type_irregular);
     measure("type_irregular_again", 1000000, type_irregular_again);
     measure("type_struct", 100000, type_struct);
