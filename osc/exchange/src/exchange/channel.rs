@@ -1,0 +1,35 @@
+//! One window's traffic with one other rank, in both directions.
+
+use std::cell::LazyCell;
+
+use crate::host::Buffer;
+use crate::ids::{PeerId, Rank};
+use crate::limits::Regions;
+use crate::liveness::Silence;
+use crate::loss::Loss;
+use crate::origin::Origin;
+use crate::target::Target;
+use crate::wire::Address;
+
+pub(super) struct Channel<B, T> {
+    /// What this rank's messages bear.
+    pub(super) address: Address,
+    /// The other rank, and its process.
+    pub(super) rank: Rank,
+    pub(super) peer: PeerId,
+    /// Made at first use, since many channels carry nothing but a barrier.
+    pub(super) origin: LazyCell<Box<Origin<B>>>,
+    pub(super) target: Target<T>,
+    pub(super) silence: Silence,
+    /// Why the other rank takes part in no more collective calls.
+    pub(super) gave_up: Option<Loss>,
+    /// Why nothing more is sent or served. It is never cleared.
+    pub(super) severed: Option<Loss>,
+}
+
+pub(super) fn lazy_origin<B: Buffer>(regions: Regions) -> LazyCell<Box<Origin<B>>> {
+    LazyCell::new(match regions {
+        Regions::Fixed => || Box::new(Origin::new(Regions::Fixed)),
+        Regions::Dynamic => || Box::new(Origin::new(Regions::Dynamic)),
+    })
+}

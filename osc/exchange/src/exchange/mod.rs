@@ -1,0 +1,15 @@
+//! One process's end of the protocol: its windows, channels and streams, and the calls of its driver.
+
+mod agenda;
+mod channel;
+mod hosted;
+mod losses;
+mod peers;
+mod receive;
+mod state;
+mod submit;
+mod timers;
+mod transmit;
+
+pub use losses::{Ending, Health};
+pub use state::{Event, Exchange, Status};

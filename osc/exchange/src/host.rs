@@ -1,0 +1,195 @@
+//! What the protocol needs from its driver: local buffers, the windows that it serves, and a medium.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::ids::{ProcessId, Rank, TransferId};
+use crate::loss::Loss;
+use crate::operation::{Action, Fault};
+use crate::run::Run;
+
+/// A name for equally spaced blocks of a caller's memory.
+///
+/// The protocol stays within the blocks of the operation that it came with, and uses it only for as long as
+/// [`Lending`](crate::Lending) says. The simulator checks both.
+pub trait Buffer: Copy {
+    /// The same, from a later block on.
+    fn skip_blocks(self, blocks: usize) -> Self;
+
+    /// The same, with each block starting that much later.
+    fn skip_bytes(self, bytes: usize) -> Self;
+
+    /// Appends the first `len` bytes of `count` blocks to `out`.
+    fn read(self, len: usize, count: usize, out: &mut Vec<u8>);
+
+    /// Fills the first `len` bytes of `count` blocks from `data`, which is just that long.
+    fn write(self, len: usize, count: usize, data: &[u8]);
+}
+
+/// Who may hold a lock together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockMode {
+    /// Other shared holders.
+    Shared,
+    /// Nobody else.
+    Exclusive,
+}
+
+/// How to reach a region with the network's own reads and writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Key {
+    /// The region's first offset.
+    pub start: u64,
+    /// Its length, which is not 0.
+    pub len: u64,
+    /// What a transfer must present.
+    pub key: u64,
+    /// The remote address of its first byte.
+    pub base: u64,
+    /// 0 if the region is not registered, so that only messages reach it.
+    pub registered: u64,
+}
+
+impl Key {
+    /// Whether `len` bytes at `offset` lie in the region.
+    #[inline]
+    pub fn covers(&self, offset: u64, len: usize) -> bool {
+        let into = offset.wrapping_sub(self.start);
+        into < self.len && len as u64 <= self.len - into
+    }
+}
+
+/// A step of a synchronisation call at another rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// It has posted to this rank.
+    Post,
+    /// It has completed its access epoch at this rank.
+    Complete,
+    /// It has reached a round of a barrier.
+    Barrier {
+        /// Counting from 0.
+        round: u8,
+        /// What it brings.
+        stamp: u64,
+    },
+}
+
+/// This rank's part of a window, as other ranks reach it.
+pub trait Window {
+    /// The way to another process.
+    type Route;
+    /// A place in the queue for the lock.
+    type Ticket: Copy;
+
+    /// The process of another rank, if it is reached by this medium.
+    fn process_of(&self, rank: Rank) -> Option<ProcessId>;
+
+    /// The way to such a rank, or why there is none.
+    fn route_to(&self, rank: Rank) -> Result<Self::Route, String>;
+
+    /// Runs a record whole, and appends what it fetches to `reply`; or refuses it, and changes nothing.
+    /// `data` is as long as the action asks, and `run.len` a multiple of its grain. Nothing else has been checked.
+    fn access(&self, origin: Rank, action: Action, run: Run, data: &[u8], reply: &mut Vec<u8>) -> Result<(), Fault>;
+
+    /// Makes the accesses so far visible to this rank's other processors.
+    fn publish(&self);
+
+    /// Whether all these bytes are exposed.
+    fn exposes(&self, run: Run) -> bool;
+
+    /// Adds one to a counter, if there is such a counter.
+    fn notify(&self, counter: u32);
+
+    /// The key of the region that holds `offset`.
+    fn key_at(&self, offset: u64) -> Option<Key>;
+
+    /// Takes a signal. Each comes exactly once.
+    fn signal(&self, from: Rank, signal: Signal);
+
+    /// Joins the queue for this rank's lock, which ranks outside this exchange use too. It serves in order.
+    fn request_lock(&self, mode: LockMode) -> Self::Ticket;
+
+    /// Whether the ticket holds the lock.
+    fn is_granted(&self, ticket: Self::Ticket) -> bool;
+
+    /// Leaves the lock.
+    fn release_lock(&self, mode: LockMode);
+
+    /// Whether anybody seems to be waiting for the lock.
+    fn lock_is_contended(&self) -> bool;
+
+    /// A lost rank outside this exchange that will never release the lock.
+    fn lost_lock_holder(&self) -> Option<Loss>;
+
+    /// Hears that a holder in this exchange will never release the lock.
+    fn lock_is_lost(&self, loss: &Loss);
+
+    /// Hears that messages from here to a rank that may be alive do not arrive.
+    fn cannot_reach(&self, loss: &Loss);
+}
+
+/// Where a [`Failure`] seems to lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suspect {
+    /// The connection was refused or has broken, as it would if the peer had died.
+    Connection,
+    /// It would have happened whatever had become of the peer.
+    ThisEnd,
+}
+
+/// Why the medium could not send.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// In its own words.
+    pub cause: String,
+    /// Where the fault seems to lie.
+    pub suspect: Suspect,
+}
+
+/// Why the medium did not take something.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// It may later.
+    NoRoom,
+    /// Nothing has moved.
+    Failed(Failure),
+}
+
+/// The local side of a [`Transfer`].
+#[derive(Clone, Copy, Debug)]
+pub enum Local<'a, B> {
+    /// Write these bytes. They are at most [`Transfers::copied`](crate::Transfers), and the medium copies them.
+    Bytes(&'a [u8]),
+    /// Write from this buffer, which the medium may use until the transfer has ended.
+    From(B),
+    /// Read into this buffer, likewise.
+    Into(B),
+}
+
+/// A direct read or write of one block.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer<'a, B> {
+    /// For [`Exchange::transfer_ended`](crate::Exchange::transfer_ended).
+    pub id: TransferId,
+    /// The local side, and so the direction.
+    pub local: Local<'a, B>,
+    /// Not 0.
+    pub len: usize,
+    /// [`Key::base`] plus the offset into the region.
+    pub remote: u64,
+    /// [`Key::key`].
+    pub key: u64,
+}
+
+/// A medium. Neither call may block.
+pub trait Wire<B, Route> {
+    /// Sends a copy of `head`, followed by that many bytes of `tail`.
+    fn send(&mut self, route: &mut Route, head: &[u8], tail: Option<(B, usize)>) -> Result<(), Refusal>;
+
+    /// Starts a transfer. A write that ends well is in the target's memory. Each must end: none has a deadline here.
+    ///
+    /// One that ends in an error may have moved any of its bytes. It may still move more at the target, but only until a
+    /// packet that was sent after the error arrives there.
+    fn start(&mut self, route: &mut Route, transfer: Transfer<'_, B>) -> Result<(), Refusal>;
+}

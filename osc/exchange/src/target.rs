@@ -1,0 +1,204 @@
+//! The target's side of a channel: run the origin's requests in order, and answer.
+//!
+//! Nothing here waits for the window's lock. A request that asks for it takes a ticket, and it and all behind it are
+//! parked until the ticket is granted. The stream goes on meanwhile, for other windows and for signals.
+
+use std::collections::VecDeque;
+
+use crate::host::{LockMode, Signal, Window};
+use crate::ids::Rank;
+use crate::limits::MOST_PARKED;
+use crate::operation::Fault;
+use crate::run::Run;
+use crate::spare::SpareBytes;
+use crate::wire::{Record, Refusals, Steps};
+
+/// The origin's claim on the target's lock.
+#[derive(Clone, Copy)]
+pub(crate) enum Claim<T> {
+    None,
+    Waiting(LockMode, T),
+    Held(LockMode),
+}
+
+/// What running a request needs from around it.
+pub(crate) struct Place<'a, W> {
+    pub(crate) window: &'a W,
+    pub(crate) origin: Rank,
+    pub(crate) spare: &'a mut SpareBytes,
+}
+
+/// A reply whose header has yet to be written.
+pub(crate) struct Reply {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) refused: bool,
+}
+
+/// What has become of a request.
+pub(crate) enum Served {
+    Ran(Option<Reply>),
+    /// It waits for the lock, as the first to do so.
+    Queued,
+    /// It waits behind that one.
+    Parked,
+    /// The origin has sent more than its credit allows.
+    Overrun,
+}
+
+/// See the module.
+pub(crate) struct Target<T> {
+    claim: Claim<T>,
+    parked: VecDeque<(Steps, Vec<u8>)>,
+    /// Those of quiet requests, to go with the next reply.
+    refusals: Option<Box<Refusals>>,
+}
+
+impl<T: Copy> Target<T> {
+    pub(crate) fn new() -> Self {
+        Self { claim: Claim::None, parked: VecDeque::new(), refusals: None }
+    }
+
+    pub(crate) fn claim(&self) -> Claim<T> {
+        self.claim
+    }
+
+    pub(crate) fn parked(&self) -> usize {
+        self.parked.len()
+    }
+
+    /// Takes the origin's next request, which is well formed.
+    #[inline]
+    pub(crate) fn serve<W: Window<Ticket = T>>(&mut self, place: Place<'_, W>, steps: Steps, records: &[u8]) -> Served {
+        if self.parked.len() >= MOST_PARKED {
+            return Served::Overrun;
+        }
+        let served = if !self.parked.is_empty() {
+            Served::Parked
+        } else if self.acquire(place.window, steps) {
+            return Served::Ran(self.run(place, steps, records));
+        } else {
+            Served::Queued
+        };
+        self.parked.push_back((steps, records.to_vec()));
+        served
+    }
+
+    /// Runs the first parked request, if there is one.
+    pub(crate) fn resume<W: Window<Ticket = T>>(&mut self, place: Place<'_, W>) -> Option<Served> {
+        let steps = self.parked.front()?.0;
+        if !self.acquire(place.window, steps) {
+            return Some(Served::Queued);
+        }
+        let (_, records) = self.parked.pop_front()?;
+        if self.parked.is_empty() {
+            self.parked.shrink_to_fit();
+        }
+        Some(Served::Ran(self.run(place, steps, &records)))
+    }
+
+    /// Drops the requests of a severed channel. A ticket stays, since those behind it need it to be released.
+    pub(crate) fn discard(&mut self) {
+        self.parked = VecDeque::new();
+    }
+
+    /// Releases the granted ticket of a severed channel, which has done nothing under it.
+    pub(crate) fn pass_lock_on(&mut self, window: &impl Window) {
+        if let Claim::Waiting(mode, _) = self.claim {
+            self.claim = Claim::None;
+            window.release_lock(mode);
+        }
+    }
+
+    /// Whether a request with these steps may run now.
+    #[inline]
+    fn acquire<W: Window<Ticket = T>>(&mut self, window: &W, steps: Steps) -> bool {
+        if let (Some(mode), Claim::None) = (steps.lock, self.claim) {
+            self.claim = Claim::Waiting(mode, window.request_lock(mode));
+        }
+        if let Claim::Waiting(mode, ticket) = self.claim {
+            if !window.is_granted(ticket) {
+                return false;
+            }
+            self.claim = Claim::Held(mode);
+        }
+        true
+    }
+
+    #[inline]
+    fn run<W: Window>(&mut self, place: Place<'_, W>, steps: Steps, mut records: &[u8]) -> Option<Reply> {
+        let mut bytes = place.spare.take_for_message();
+        let mut fetches = 0;
+        let mut last_refused = None;
+        while let Some((record, data)) = Record::decode(&mut records) {
+            let end = bytes.len() + record.fetched();
+            if let Err(fault) = run_record(&place, record, data, last_refused.take(), &mut bytes) {
+                bytes.resize(end, 0);
+                self.note_refusal(&record, fetches, fault);
+                if let Record::Access(_, run) = record {
+                    last_refused = Some(run);
+                }
+            }
+            debug_assert_eq!(bytes.len(), end, "a record has not fetched what it describes");
+            fetches += usize::from(record.fetched() != 0);
+        }
+        debug_assert!(records.is_empty(), "a request that passed the check does not decode");
+
+        place.window.publish();
+        if let (true, Claim::Held(mode)) = (steps.unlock, self.claim) {
+            self.claim = Claim::None;
+            place.window.release_lock(mode);
+        }
+        if steps.complete {
+            place.window.signal(place.origin, Signal::Complete);
+        }
+        if steps.quiet {
+            place.spare.give(bytes);
+            return None;
+        }
+        let refusals = self.refusals.take();
+        let refused = refusals.is_some();
+        if let Some(refusals) = refusals {
+            refusals.encode(fetches, &mut bytes);
+        }
+        Some(Reply { bytes, refused })
+    }
+
+    #[cold]
+    fn note_refusal(&mut self, record: &Record, fetches_before: usize, fault: Fault) {
+        let refusals = self.refusals.get_or_insert_default();
+        if record.fetched() == 0 {
+            refusals.add_other(fault);
+        } else {
+            refusals.add_fetch(fetches_before, fault);
+        }
+    }
+}
+
+/// Runs a record, and appends what it fetches. `refused` has the bytes of the record before it, if that has failed.
+#[inline(always)]
+fn run_record<W: Window>(
+    place: &Place<'_, W>,
+    record: Record,
+    data: &[u8],
+    refused: Option<Run>,
+    reply: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    match record {
+        Record::Access(action, run) => return place.window.access(place.origin, action, run, data, reply),
+        Record::Notify { counter, offset, len } => {
+            if len != 0 {
+                // That access has its own fault.
+                if refused.is_some_and(|run| run.overlaps(offset, len)) {
+                    return Ok(());
+                }
+                // Part of the access may have come, and been refused, in an earlier request.
+                if !place.window.exposes(Run::block(offset as isize, len)) {
+                    return Err(Fault::NotExposed { offset, len });
+                }
+            }
+            place.window.notify(counter);
+        }
+        Record::Arrive(stamp) => place.window.signal(place.origin, Signal::Barrier { round: 0, stamp }),
+    }
+    Ok(())
+}

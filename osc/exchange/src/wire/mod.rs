@@ -1,0 +1,21 @@
+//! The bytes that travel. Nothing that arrives is trusted.
+//!
+//! ```text
+//! packet    Packet, then a message          on a lossy medium; a reliable one carries the message alone
+//! message   header, then a body
+//! request   records, each followed by its data
+//! reply     what those records fetched, in order, then the Refusals if there are any
+//! ```
+//!
+//! Numbers are in the sender's byte order: all ranks of a window share one.
+
+mod bytes;
+mod message;
+mod packet;
+mod record;
+mod refusals;
+
+pub use message::{Address, HEADER, Message, PREFIX, Steps};
+pub use packet::{PACKET, Packet, PacketKind};
+pub use record::{RECORD, Record, check_request};
+pub use refusals::Refusals;
