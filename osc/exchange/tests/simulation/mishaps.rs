@@ -1,0 +1,132 @@
+//! What strikes from outside the programs: outages, deaths, replacements, and lock holders outside the exchange.
+
+use osc_exchange::LockMode;
+
+use crate::agenda::{Happening, Input};
+use crate::driver::Life;
+use crate::memory::Place;
+use crate::model::{Outsider, Stage};
+use crate::network::Outage;
+use crate::plan::{FOREVER, MILLISECOND, Mishap, Trouble};
+use crate::tally::Seen;
+use crate::world::World;
+
+impl World<'_> {
+    /// Starts the plan's next mishap, if it is due.
+    pub fn strike(&mut self) {
+        let Some(&mishap) = self.plan.mishaps.get(self.network.outages.len()) else { return };
+        let Mishap { trouble, process, after_steps, lasts, .. } = mishap;
+        if self.steps_taken < after_steps || !matches!(self.processes[process].life, Life::Running) {
+            return;
+        }
+        if mishap.follows_a_watch && self.processes[process].last_watch != Some(self.now()) {
+            return;
+        }
+        if self.prints {
+            println!("{:>10} {mishap:?}", self.now());
+        }
+        self.network.outages.push(Outage { mishap, start: self.now() });
+        match trouble {
+            Trouble::Stop => {
+                self.processes[process].life = Life::Stopped(Vec::new());
+                self.network.agenda.add(lasts, Happening::Resume(process));
+            }
+            Trouble::Death => self.kill(process),
+            Trouble::Replacement => {
+                self.kill(process);
+                self.network.agenda.add(self.random.time_up_to(50 * MILLISECOND), Happening::Replace(process));
+            }
+            Trouble::EndpointClosed => {
+                self.processes[process].exchange.endpoint_closed("the endpoint has been closed");
+                self.shared.tally.note(Seen::EndpointClosed);
+                self.give(process, Input::Wake);
+            }
+            Trouble::OneWayPartition | Trouble::Partition | Trouble::SendsFail | Trouble::LongPacketsLost => {}
+        }
+    }
+
+    pub fn has_lasting_outage(&self) -> bool {
+        self.network.outages.iter().any(|outage| outage.mishap.lasts == FOREVER)
+    }
+
+    fn kill(&mut self, process: usize) {
+        self.processes[process].life = Life::Dead { successor: None };
+        if !self.plan.is_lossy() {
+            for other in 0..self.processes.len() {
+                // The news follows the dead process's last messages.
+                let delay = self.network.carry(process, other, 0);
+                self.network.agenda.add(delay, Happening::At(other, Input::ProcessEnded(process)));
+            }
+        }
+    }
+
+    pub fn resume(&mut self, process: usize) {
+        let Life::Stopped(mut inputs) = std::mem::replace(&mut self.processes[process].life, Life::Running) else {
+            unreachable!("only a stopped process resumes");
+        };
+        // Its timers may well run before it reads what has arrived.
+        if self.random.percent(50) {
+            inputs.sort_by_key(|input| !matches!(input, Input::Tick(_) | Input::Watch));
+        }
+        for input in inputs {
+            self.give(process, input);
+        }
+    }
+
+    /// Starts a new process at a dead one's address, and a window of all that live.
+    pub fn replace(&mut self, dead: usize) {
+        let successor = self.add_process();
+        self.processes[dead].life = Life::Dead { successor: Some(successor) };
+        let is_usable = |&process: &usize| {
+            !matches!(self.processes[process].life, Life::Dead { .. }) && !self.network.is_cut(process, process)
+        };
+        let living = Vec::from_iter((0..self.processes.len()).filter(is_usable));
+        if living.len() > 1 {
+            self.add_window(&living);
+            self.shared.tally.note(Seen::Replaced);
+        }
+    }
+
+    /// Has a rank outside the exchange ask for a part's lock, unless one has already.
+    pub fn add_outsider(&mut self, index: usize, pinned_by: Option<usize>) {
+        let part = &mut self.shared.model.borrow_mut().parts[index];
+        if part.outsider.is_some() {
+            return;
+        }
+        let mode = self.random.pick(&[LockMode::Shared, LockMode::Exclusive]);
+        let dies = self.plan.has_deserters && self.random.percent(20);
+        let ticket = part.lock.request(mode);
+        part.outsider = Some(Outsider { ticket, mode, pinned_by, dies, next_pause: self.plan.latency });
+        let hold = self.random.pick(&[10 * self.plan.latency, 10 * self.plan.latency, 20 * MILLISECOND]);
+        self.network.agenda.add(self.random.time_up_to(hold), Happening::Outsider(index));
+    }
+
+    /// Has it release the lock if it can, with no word to the exchange.
+    pub fn move_outsider(&mut self, index: usize) {
+        let parts = &mut self.shared.model.borrow_mut().parts;
+        let is_active = |part: usize| {
+            parts[part].stage == Stage::Open && !matches!(self.processes[parts[part].process].life, Life::Dead { .. })
+        };
+        let mut outsider = parts[index].outsider.expect("it is on the agenda once");
+        if outsider.dies || !is_active(index) {
+            return;
+        }
+        let is_pinned = outsider.pinned_by.is_some_and(is_active);
+        let part = &mut parts[index];
+        if part.lock.is_granted(outsider.ticket) && !is_pinned {
+            part.check_exclusion();
+            if outsider.mode == LockMode::Exclusive {
+                let guarded = part.area(Place::Guarded);
+                guarded.actual[..64].fill(outsider.ticket as u8);
+                guarded.expected[..64].fill(outsider.ticket as u8);
+            }
+            self.shared.tally.note_if(part.lock.is_contended(), Seen::OutsiderReleased);
+            part.outsider = None;
+            part.lock.release(outsider.mode);
+        } else if !part.lock_is_lost {
+            outsider.next_pause = (2 * outsider.next_pause).min(200 * MILLISECOND);
+            part.outsider = Some(outsider);
+            self.network.agenda.add(outsider.next_pause, Happening::Outsider(index));
+        }
+    }
+}
