@@ -2,7 +2,8 @@
 
 use std::io::Error;
 
-use crate::{Result, io};
+use crate::Result;
+use crate::error::io;
 
 type Call = unsafe extern "C" fn(
     libc::pid_t,

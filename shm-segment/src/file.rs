@@ -9,7 +9,8 @@ use rustix::fs::{self, FallocateFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Error, Handle, Result, io, os};
+use crate::error::{io, os};
+use crate::{Error, Handle, Result};
 
 /// A file's contents as memory. Nothing may shorten the file while it is mapped.
 #[derive(Debug)]

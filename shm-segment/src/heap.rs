@@ -7,20 +7,14 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
-use rustix::fs::{self, FlockOperation, MemfdFlags, SealFlags};
 use rustix::io::Errno;
-use rustix::param::page_size;
-use rustix::process::{self, Resource};
 
 use crate::budget::Capacity;
-use crate::ranges::Ranges;
+use crate::error::os;
+use crate::heap_file::{GRAIN, HeapFile, whole_pages};
 use crate::retained::Retained;
-use crate::segment::{FIRST_CHUNK, Handle, LAST_CHUNK, MAX_ALIGN, Segment};
-use crate::{Error, Result, os, pages};
-
-/// Blocks never share a cache line.
-pub(crate) const GRAIN: usize = 64;
+use crate::segment::{LAST_CHUNK, MAX_ALIGN, Segment};
+use crate::{Error, Result};
 
 /// Up to this size, a retained block is zeroed by writing. A larger one gets new pages, of which only the touched cost.
 const ZEROED_IN_PLACE: usize = 2 << 20;
@@ -28,16 +22,8 @@ const ZEROED_IN_PLACE: usize = 2 << 20;
 /// The allocator of this process's shareable memory.
 #[derive(Debug)]
 pub struct Heap {
-    segment: Segment,
-    unused: Mutex<Unused>,
+    file: HeapFile,
     retained: Retained,
-}
-
-#[derive(Debug, Default)]
-struct Unused {
-    ranges: Ranges,
-    /// Bit `k` is set once chunk `k` is in use.
-    opened: u64,
 }
 
 /// Memory from the [`Heap`], which gets it back when this is dropped.
@@ -79,24 +65,19 @@ impl Heap {
 
     #[cold]
     fn new() -> Result<Self> {
-        let action = "creating shared memory";
-        let fd = fs::memfd_create("osc", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).map_err(os(action))?;
-        fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::SEAL).map_err(os(action))?;
-        fs::fcntl_lock(&fd, FlockOperation::NonBlockingLockExclusive).map_err(os(action))?;
-        let handle = Handle::of(&fd)?;
-        Ok(Self { segment: Segment::new(fd, handle), unused: Mutex::default(), retained: Retained::default() })
+        Ok(Self { file: HeapFile::create()?, retained: Retained::default() })
     }
 
     /// This process's own view.
     #[inline]
     pub fn segment(&self) -> &Segment {
-        &self.segment
+        self.file.segment()
     }
 
     /// `len` zeroed bytes, at a multiple of `align` (a power of two, up to 1 GiB).
     pub fn allocate(&'static self, len: usize, align: usize) -> Result<Block> {
         let block = self.allocate_unreserved(len, align)?;
-        self.segment.reserve(block.offset, rounded(len))?;
+        self.segment().reserve(block.offset, rounded(len))?;
         Ok(block)
     }
 
@@ -107,12 +88,12 @@ impl Heap {
         let whole = offset..offset + rounded(len) as u64;
         let holes = match source {
             Source::Retained if len <= ZEROED_IN_PLACE => whole.end..whole.end,
-            Source::Retained => self.discard(whole_pages(&whole)),
+            Source::Retained => self.file.discard(whole_pages(&whole)),
             Source::Unused => whole_pages(&whole),
         };
         for rest in [whole.start..holes.start, holes.end..whole.end] {
             let len = (rest.end - rest.start) as usize;
-            self.segment.reserve(rest.start, len)?;
+            self.segment().reserve(rest.start, len)?;
             // SAFETY: the range lies in the block, which is mapped and which nobody else has yet.
             unsafe { block.pointer.add((rest.start - offset) as usize).write_bytes(0, len) };
         }
@@ -122,7 +103,7 @@ impl Heap {
     /// The offset of `len` bytes, a multiple of the grain, with whatever they hold. They go back by [`Self::give`].
     pub(crate) fn take_as_is(&'static self, len: usize, align: usize) -> Result<u64> {
         let (offset, _) = self.take(len, align)?;
-        self.segment.reserve(offset, len).inspect_err(|_| self.release(offset..offset + len as u64))?;
+        self.segment().reserve(offset, len).inspect_err(|_| self.file.release(offset..offset + len as u64))?;
         Ok(offset)
     }
 
@@ -139,101 +120,30 @@ impl Heap {
             return Ok((offset, Source::Retained));
         }
         Capacity::get().check(len)?;
-        Ok((self.carve(size, align)?, Source::Unused))
-    }
-
-    fn carve(&self, size: usize, align: u64) -> Result<u64> {
-        let mut unused = self.unused.lock();
-        loop {
-            if let Some(offset) = unused.ranges.take(size as u64, align) {
-                return Ok(offset);
-            }
-            let shortage = |reason: &str| Error::Shortage { bytes: size, reason: reason.into() };
-            let fits = |chunk: &u32| unused.opened & 1 << chunk == 0 && 1 << chunk >= (size + GRAIN) as u64 + align;
-            let chunk = (FIRST_CHUNK..=LAST_CHUNK).find(fits).ok_or_else(|| shortage("out of address space"))?;
-            let (start, end) = (1 << chunk, 2 << chunk);
-            if unused.opened >> chunk == 0 {
-                // Past this limit the kernel would send SIGXFSZ.
-                if process::getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < end) {
-                    return Err(shortage("the file size limit (ulimit -f) is too low"));
-                }
-                fs::ftruncate(&self.segment.fd, end).map_err(os("growing shared memory"))?;
-            }
-            self.segment.pointer(start, 0).map_err(|error| shortage(&error.to_string()))?;
-            unused.opened |= 1 << chunk;
-            // The gap at the end keeps ranges of two chunks from merging, by offset or by address.
-            unused.ranges.give(start..end - GRAIN as u64);
-        }
+        Ok((self.file.carve(size, align)?, Source::Unused))
     }
 
     /// The address of an offset that has been handed out.
     #[inline]
     pub(crate) fn pointer(&self, offset: u64) -> *mut u8 {
-        self.segment.mapped(offset).expect("a chunk is mapped before it is used")
+        self.file.pointer(offset)
     }
 
     /// Takes back a range that nobody uses any more.
     #[inline]
     pub(crate) fn give(&'static self, range: Range<u64>) {
-        self.retained.keep(range, self);
+        self.retained.keep(range, &self.file);
     }
 
     /// Gives the pages of all freed blocks back to the system now.
     pub fn trim(&self) {
-        self.retained.release_all(self);
+        self.retained.release_all(&self.file);
     }
 
-    /// Whether this is a child of the heap's owner, made by `fork`. What is free here may be in use there.
+    /// See [`HeapFile::is_inherited`].
     pub(crate) fn is_inherited(&self) -> bool {
-        self.segment.handle().pid != std::process::id()
+        self.file.is_inherited()
     }
-
-    /// Makes a free range unused.
-    pub(crate) fn release(&self, range: Range<u64>) {
-        if self.is_inherited() {
-            return;
-        }
-        // The bulk of the work needs no lock, since nobody can take the range yet.
-        let inner = self.discard(whole_pages(&range));
-        let mut unused = self.unused.lock();
-        let merged = whole_pages(&unused.ranges.give(range.clone()));
-        // The pages at its ends may be whole now, with their neighbours.
-        let page = page_size() as u64;
-        let first = (range.start / page * page).max(merged.start);
-        let last = range.end.next_multiple_of(page).min(merged.end);
-        if inner.is_empty() {
-            self.discard(first..last);
-        } else {
-            self.discard(first..inner.start);
-            self.discard(inner.end..last);
-        }
-    }
-
-    /// Makes holes of whole pages that nobody uses, and gives the range back.
-    fn discard(&self, range: Range<u64>) -> Range<u64> {
-        if !range.is_empty() {
-            let (start, len) = (self.pointer(range.start), (range.end - range.start) as usize);
-            // SAFETY: the pages are mapped, and the callers own them. Locked pages cannot be discarded.
-            unsafe {
-                if pages::discard(start, len).is_err() {
-                    start.write_bytes(0, len);
-                }
-            }
-        }
-        range
-    }
-
-    /// Ages what is retained, for the thread that does so in time. Says whether there is reason to come back.
-    pub(crate) fn age(&self) -> bool {
-        self.retained.age(self)
-    }
-}
-
-/// The whole pages of a range. If there are none, the empty range at its end.
-fn whole_pages(range: &Range<u64>) -> Range<u64> {
-    let page = page_size() as u64;
-    let pages = range.start.next_multiple_of(page)..range.end / page * page;
-    if pages.is_empty() { range.end..range.end } else { pages }
 }
 
 fn rounded(len: usize) -> usize {
@@ -259,6 +169,13 @@ impl Block {
     /// Whether that size is 0.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Gives its whole pages back to the system, after which they read as zeros. The block keeps its addresses.
+    pub fn discard_pages(&mut self) {
+        if !self.heap.is_inherited() {
+            self.heap.file.discard(whole_pages(&(self.offset..self.offset + self.len as u64)));
+        }
     }
 }
 

@@ -17,9 +17,11 @@ compile_error!("shm-segment needs 64-bit Linux");
 
 mod budget;
 pub mod copy;
+mod error;
 mod file;
 pub mod futex;
 mod heap;
+mod heap_file;
 mod malloc;
 pub mod membarrier;
 mod pages;
@@ -31,6 +33,7 @@ mod segment;
 mod thread;
 
 pub use budget::Capacity;
+pub use error::{Error, Result};
 pub use file::FileMapping;
 pub use heap::{Block, Heap, natural_alignment};
 pub use malloc::NotFreed;
@@ -38,44 +41,3 @@ pub use probe::is_accessible;
 pub use remap::Remapped;
 pub use segment::{Handle, Place, Segment};
 pub use thread::spawn_without_signals;
-
-/// Why shared memory could not be had.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// There is not that much memory.
-    #[error("cannot reserve {bytes} bytes: {reason}")]
-    Shortage {
-        /// How much was asked for.
-        bytes: usize,
-        /// What ran out.
-        reason: String,
-    },
-    /// A system call failed.
-    #[error("{action} failed: {errno}")]
-    Os {
-        /// What was being done.
-        action: &'static str,
-        /// The kernel's answer.
-        errno: rustix::io::Errno,
-    },
-    /// An existing file is not of the size asked for.
-    #[error("the file holds {found} bytes, not {wanted}")]
-    FileSize {
-        /// The file's size.
-        found: u64,
-        /// The size asked for.
-        wanted: u64,
-    },
-}
-
-/// The result of this crate's fallible calls.
-pub type Result<T> = std::result::Result<T, Error>;
-
-fn os(action: &'static str) -> impl FnOnce(rustix::io::Errno) -> Error {
-    move |errno| Error::Os { action, errno }
-}
-
-fn io(action: &'static str) -> impl FnOnce(std::io::Error) -> Error {
-    move |error| os(action)(rustix::io::Errno::from_io_error(&error).unwrap_or(rustix::io::Errno::INVAL))
-}

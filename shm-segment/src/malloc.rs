@@ -10,9 +10,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::heap::{GRAIN, natural_alignment};
+use crate::error::os;
+use crate::heap::natural_alignment;
+use crate::heap_file::GRAIN;
 use crate::segment::LAST_CHUNK;
-use crate::{Error, Heap, Result, os, pages};
+use crate::{Error, Heap, Result, pages};
 
 const CACHE_BYTES: usize = 2 << 20;
 const CACHED_SIZE: usize = 128 << 10;

@@ -8,7 +8,8 @@ use std::os::fd::AsFd;
 
 use rustix::param::page_size;
 
-use crate::{Block, Heap, Result, os, pages};
+use crate::error::os;
+use crate::{Block, Heap, Result, pages};
 
 /// An inaccessible mapping up to this size, just below another, is taken for a thread stack's guard.
 const GUARD: usize = 1 << 20;

@@ -12,8 +12,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::budget::Capacity;
+use crate::heap_file::HeapFile;
 use crate::ranges::Ranges;
-use crate::{Heap, spawn_without_signals};
+use crate::spawn_without_signals;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
@@ -100,10 +101,10 @@ impl Retained {
 
     /// Retains a range, and releases whatever that makes too much.
     #[inline]
-    pub(crate) fn keep(&self, range: Range<u64>, heap: &'static Heap) {
+    pub(crate) fn keep(&'static self, range: Range<u64>, file: &'static HeapFile) {
         let len = range.end - range.start;
         if len > limit() {
-            return heap.release(range);
+            return file.release(range);
         }
         // With `attended`, this is the store-buffering pattern: either this thread or the ageing one sees the other.
         let bytes = self.bytes.fetch_add(len, SeqCst) + len;
@@ -114,32 +115,32 @@ impl Retained {
         own.unmerged.push(range);
         drop(own);
         if bytes > limit() {
-            self.release_down_to(limit(), heap);
+            self.release_down_to(limit(), file);
         }
         if bytes > IGNORED && !self.attended.load(SeqCst) {
-            self.attend(heap);
+            self.attend(file);
         }
     }
 
     #[cold]
-    fn attend(&self, heap: &'static Heap) {
+    fn attend(&'static self, file: &'static HeapFile) {
         if self.attended.swap(true, SeqCst) {
             return;
         }
         let age_in_time = move || {
             std::thread::sleep(PERIOD);
-            while heap.age() {
+            while self.age(file) {
                 std::thread::sleep(PERIOD);
             }
         };
         if spawn_without_signals("osc-heap", age_in_time).is_err() {
-            self.release_all(heap);
+            self.release_all(file);
             self.attended.store(false, SeqCst);
         }
     }
 
     /// Releases what has been retained for a whole period. Says whether the thread that does so is still needed.
-    pub(crate) fn age(&self, heap: &Heap) -> bool {
+    fn age(&self, file: &HeapFile) -> bool {
         for shard in self.shards() {
             let mut shard = shard.lock();
             shard.merge();
@@ -147,29 +148,29 @@ impl Retained {
             let mut old = std::mem::replace(&mut shard.old, young);
             drop(shard);
             while let Some(range) = old.take_from_largest(u64::MAX) {
-                self.release(range, heap);
+                self.release(range, file);
             }
         }
         self.attended.store(false, SeqCst);
         self.bytes.load(SeqCst) > IGNORED && !self.attended.swap(true, SeqCst)
     }
 
-    pub(crate) fn release_all(&self, heap: &Heap) {
-        self.release_down_to(0, heap);
+    pub(crate) fn release_all(&self, file: &HeapFile) {
+        self.release_down_to(0, file);
     }
 
     #[cold]
-    fn release_down_to(&self, bytes: u64, heap: &Heap) {
+    fn release_down_to(&self, bytes: u64, file: &HeapFile) {
         for shard in self.shards() {
             while let excess @ 1.. = self.bytes.load(Relaxed).saturating_sub(bytes) {
                 let Some(range) = shard.lock().evict(excess) else { break };
-                self.release(range, heap);
+                self.release(range, file);
             }
         }
     }
 
-    fn release(&self, range: Range<u64>, heap: &Heap) {
+    fn release(&self, range: Range<u64>, file: &HeapFile) {
         self.bytes.fetch_sub(range.end - range.start, Relaxed);
-        heap.release(range);
+        file.release(range);
     }
 }

@@ -12,8 +12,9 @@ use rustix::fs::{self, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, Flock, FlockType};
 
+use crate::error::os;
 use crate::pages::{self, unmap};
-use crate::{Error, Result, budget, os};
+use crate::{Error, Result, budget};
 
 /// No block is aligned to more than this.
 pub(crate) const MAX_ALIGN: usize = 1 << 30;
