@@ -2,12 +2,12 @@
 
 #![no_main]
 
-use osc::internal::transport::wire::{Header, Record, check_request};
+use osc::internal::exchange::wire::{Record, check_request};
 
 const LIMIT: usize = 64 << 10;
 
-libfuzzer_sys::fuzz_target!(|message: &[u8]| {
-    let Some((_, mut body)) = Header::split(message) else { return };
+libfuzzer_sys::fuzz_target!(|request: &[u8]| {
+    let mut body = request;
     let Some(promised) = check_request(body, LIMIT) else { return };
     let mut fetched = 0;
     while !body.is_empty() {

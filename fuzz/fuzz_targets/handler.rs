@@ -9,8 +9,7 @@ mod rng;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 mod sim;
 
-use osc::bytemuck::bytes_of;
-use osc::internal::transport::wire::{HEADER, Purpose};
+use osc::internal::exchange::wire::{Message, PREFIX};
 use osc::{Assert, Window};
 
 const LEN: usize = 200;
@@ -25,9 +24,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         node.barrier();
         if node.rank == 1 {
             // Each message is a byte of length, the header's last four bytes, and a body.
-            let (header, mut rest) = (node.header(Purpose::Request, 1), &input[..]);
+            let ((mut packet, address), mut rest) = (node.next_headers(0), &input[..]);
             while let Some(message) = rest.split_off_first().and_then(|&len| rest.split_off(..usize::from(len))) {
-                node.inject(0, &[&bytes_of(&header)[..HEADER - 4], message].concat());
+                let mut bytes =
+                    [&sim::encode_packet((packet, address), &Message::Ping)[..PREFIX - 4], message].concat();
+                sim::set_length(&mut bytes);
+                node.inject(0, &bytes);
+                // One that is malformed does not take its place in the stream.
+                packet.sequence += u64::from(Message::decode(&bytes[size_of_val(&packet)..], 4000).is_some());
             }
         }
         node.barrier();

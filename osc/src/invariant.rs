@@ -5,7 +5,7 @@
 
 use std::fmt;
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::panic::Location;
 
 /// In a debug build, stops the process unless the condition holds.
 macro_rules! invariant {
@@ -26,13 +26,19 @@ pub(crate) fn impossible(what: impl fmt::Display) -> ! {
 }
 
 /// Runs `body`, and stops the process if it panics. `doing` completes "a panic while".
-#[inline]
-#[track_caller]
-pub(crate) fn abort_on_panic<R>(doing: &str, body: impl FnOnce() -> R) -> R {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(value) => value,
-        Err(_panic) => impossible(format_args!("a panic while {doing}")),
+#[inline(always)]
+pub(crate) fn abort_on_panic<R>(doing: &'static str, body: impl FnOnce() -> R) -> R {
+    /// Dropped only by unwinding. Unlike `catch_unwind`, it lets `body` be inlined.
+    struct Unwinding(&'static str);
+    impl Drop for Unwinding {
+        fn drop(&mut self) {
+            impossible(format_args!("a panic while {}", self.0));
+        }
     }
+    let unwinding = Unwinding(doing);
+    let value = body();
+    std::mem::forget(unwinding);
+    value
 }
 
 /// Prints one line, in one write so that ranks do not interleave.

@@ -33,7 +33,9 @@ mod inject;
 mod invariant;
 mod ops;
 mod protocol;
+mod rank;
 mod settings;
+mod shutdown;
 mod transport;
 mod window;
 
@@ -49,21 +51,9 @@ pub use num_complex::Complex;
 pub use ops::layout::Layout;
 pub use ops::reduce::Op;
 pub use protocol::lock::LockKind;
+pub use rank::Rank;
+pub use shutdown::shutdown;
 pub use window::{Assert, Flavour, Path};
-
-/// A process's number in a communicator or window, as in rsmpi.
-pub type Rank = i32;
-
-/// Closes the network if no window is using it, and releases what abandoned windows have left.
-///
-/// Call it only while no epoch is open: a window that has one is reported, and this rank is lost to its peers.
-/// The launcher and `MPI_Finalize` call it by themselves. Windows can still be made afterwards.
-pub fn shutdown() {
-    let port = transport::port::Port::global();
-    port.outlive_windows();
-    port.close_network();
-    window::reap();
-}
 
 /// The engine's insides, for the C library, the benchmark, the tests and the loom models.
 /// Nothing here is stable: it may change in any release.
@@ -71,6 +61,7 @@ pub fn shutdown() {
 #[allow(missing_docs, reason = "it mirrors the modules")]
 pub mod internal {
     pub use crate::bootstrap::{IdleHook, host};
+    pub use osc_exchange as exchange;
     pub use shm_segment::{Capacity, Heap};
 
     pub use crate::window::reap;
@@ -96,6 +87,6 @@ pub mod internal {
     pub mod transport {
         #[cfg(feature = "fabric")]
         pub use crate::transport::fabric;
-        pub use crate::transport::{link, port, wire};
+        pub use crate::transport::{link, port};
     }
 }

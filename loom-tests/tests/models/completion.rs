@@ -2,15 +2,16 @@
 
 use loom::sync::Mutex;
 use loom_tests::{Data, Word, model, threads, wait};
+use osc::internal::exchange::{Ledger, Number};
 use osc::internal::protocol::barrier::Vote;
-use osc::internal::protocol::completion::{Completion, Ledger};
+use osc::internal::protocol::completion::Completion;
 
 use crate::fence::Seats;
 
 /// Transfer `n` writes `buffers[n]`.
 struct Channel {
     done: Completion<Word>,
-    ledger: Mutex<Ledger<()>>,
+    ledger: Mutex<Ledger>,
     buffers: [Data; 3],
 }
 
@@ -22,12 +23,17 @@ impl Channel {
     }
 
     fn issue(&self) -> u64 {
-        self.done.issue(&mut self.ledger.lock().unwrap(), ())
+        let mut ledger = self.ledger.lock().unwrap();
+        let number = ledger.issue().count();
+        self.done.issue(number);
+        number
     }
 
     fn finish(&self, number: u64) {
         self.buffers[number as usize].set(7);
-        self.done.finish(&mut self.ledger.lock().unwrap(), number).unwrap();
+        let mut ledger = self.ledger.lock().unwrap();
+        ledger.finish(Number::new(number).unwrap());
+        self.done.complete(ledger.completed());
     }
 
     fn flush(&self) {

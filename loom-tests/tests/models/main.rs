@@ -11,5 +11,6 @@ mod notify;
 mod peers;
 mod pscw;
 mod regions;
+mod standing;
 mod stripes;
 mod weakening;

@@ -1,19 +1,30 @@
 //! Dynamic windows, whose memory is attached and detached while they are in use.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use shm_segment::Block;
 
 use super::buffer::sealed::Expose;
-use super::{Buffer, Options, Refused, View, Window};
-use crate::{Bootstrap, Path, Rank, Result};
+use super::element::sealed;
+use super::{Address, Buffer, Contents, Holds, Refused, View, Window};
+use crate::{Path, Rank, Result};
 
 /// The contents of a [`DynamicWindow`]: regions of any element types.
 #[derive(Debug)]
 pub enum Dynamic {}
+
+impl sealed::Contents for Dynamic {}
+impl<E: Pod> Holds<E> for Dynamic {}
+impl Contents for Dynamic {
+    type Offset = Address;
+
+    #[inline(always)]
+    fn displacement(address: Address) -> u64 {
+        address.into()
+    }
+}
 
 /// A window with no memory until ranks attach some. Operations name their target by [`Address`].
 ///
@@ -34,59 +45,6 @@ pub enum Dynamic {}
 /// ```
 pub type DynamicWindow = Window<Dynamic>;
 
-/// A place in a rank's attached memory. It is plain data: send it, or store it in a window and swap it atomically.
-///
-/// Its arithmetic saturates, and every use is checked against what is attached.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-#[repr(transparent)]
-pub struct Address(u64);
-
-impl Address {
-    /// Where nothing is ever attached.
-    pub const NULL: Self = Self(0);
-
-    /// The address of element number `index`, in an array of `E` that starts here.
-    #[must_use]
-    pub const fn index<E>(self, index: usize) -> Self {
-        self.byte_add(index.saturating_mul(size_of::<E>()))
-    }
-
-    /// The address `bytes` further on, such as that of a field from `std::mem::offset_of!`.
-    #[must_use]
-    pub const fn byte_add(self, bytes: usize) -> Self {
-        Self(self.0.saturating_add(bytes as u64))
-    }
-}
-
-impl From<Address> for u64 {
-    #[inline(always)]
-    fn from(address: Address) -> Self {
-        address.0
-    }
-}
-
-impl From<u64> for Address {
-    fn from(address: u64) -> Self {
-        Self(address)
-    }
-}
-
-impl fmt::Debug for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Address({:#x})", self.0)
-    }
-}
-
-#[cfg(feature = "mpi")]
-// SAFETY: it is a `u64`.
-unsafe impl mpi::traits::Equivalence for Address {
-    type Out = <u64 as mpi::traits::Equivalence>::Out;
-
-    fn equivalent_datatype() -> Self::Out {
-        u64::equivalent_datatype()
-    }
-}
-
 /// A [`Buffer`] while it is attached. If this is dropped, the memory stays attached until the window is freed.
 #[derive(Debug)]
 pub struct Attached<E> {
@@ -97,7 +55,7 @@ pub struct Attached<E> {
 impl<E: Pod> Attached<E> {
     /// The first element, for other ranks to use.
     pub fn address(&self) -> Address {
-        Address(self.block.as_ptr().addr() as u64)
+        Address::from(self.block.as_ptr().addr() as u64)
     }
 
     /// The memory.
@@ -112,11 +70,6 @@ impl<E: Pod> Attached<E> {
 }
 
 impl DynamicWindow {
-    /// A window with nothing attached: `MPI_Win_create_dynamic`.
-    pub fn create_dynamic(comm: &impl Bootstrap) -> Result<Self> {
-        Options::new().create_dynamic(comm)
-    }
-
     /// Exposes a buffer: `MPI_Win_attach`. It is local, and legal inside any epoch. There is no limit on regions.
     pub fn attach<E: Pod>(&self, buffer: Buffer<E>) -> Result<Attached<E>, Refused<Buffer<E>>> {
         let block = buffer.into_block().map_err(|error| Refused::new(error, Buffer::default()))?;
@@ -131,7 +84,7 @@ impl DynamicWindow {
     /// An operation that races with it either finishes first or fails with [`crate::Error::NotAttached`], at its
     /// call or at its flush.
     pub fn detach<E: Pod>(&self, region: Attached<E>) -> Result<Buffer<E>, Refused<Attached<E>>> {
-        match self.raw.detach(region.address().0) {
+        match self.raw.detach(region.address().into()) {
             Ok(()) => Ok(Buffer::from_block(region.block)),
             Err(error) => Err(Refused::new(error, region)),
         }
@@ -146,16 +99,16 @@ impl DynamicWindow {
     pub unsafe fn attach_raw<E: Pod>(&self, base: *mut E, len: usize) -> Result<Address> {
         // SAFETY: the caller's promise.
         unsafe { self.raw.attach(base.cast(), len.saturating_mul(size_of::<E>())) }
-            .map(|()| Address(base.addr() as u64))
+            .map(|()| Address::from(base.addr() as u64))
     }
 
     /// Ends the exposure of the region that starts at `address`.
     pub fn detach_raw(&self, address: Address) -> Result<()> {
-        self.raw.detach(address.0)
+        self.raw.detach(address.into())
     }
 
     /// How this rank reaches `address` at `rank`, which decides how fast.
     pub fn path(&self, rank: Rank, address: Address) -> Result<Path> {
-        self.raw.path_at(rank, address.0)
+        self.raw.path_at(rank, address.into())
     }
 }

@@ -5,7 +5,7 @@ use std::any::{TypeId, type_name};
 use bytemuck::{Pod, Zeroable};
 use num_complex::Complex;
 
-use super::{Address, Dynamic};
+use super::Address;
 use crate::ops::reduce::Kind;
 
 pub mod sealed {
@@ -15,7 +15,7 @@ pub mod sealed {
     pub trait Contents {}
 }
 
-/// What a [`Window`](super::Window) holds: elements of any [`Pod`] type, or [`Dynamic`] regions.
+/// What a [`Window`](super::Window) holds: elements of any [`Pod`] type, or [`Dynamic`](super::Dynamic) regions.
 pub trait Contents: sealed::Contents {
     /// A place in a target: an element's index, or in a dynamic window an [`Address`].
     type Offset: Copy;
@@ -36,17 +36,6 @@ impl<T: Pod> Contents for T {
     #[inline(always)]
     fn displacement(offset: usize) -> u64 {
         offset as u64
-    }
-}
-
-impl sealed::Contents for Dynamic {}
-impl<E: Pod> Holds<E> for Dynamic {}
-impl Contents for Dynamic {
-    type Offset = Address;
-
-    #[inline(always)]
-    fn displacement(address: Address) -> u64 {
-        address.into()
     }
 }
 

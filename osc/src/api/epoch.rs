@@ -85,7 +85,15 @@ impl<T: Contents> Epoch<'_, T> {
         let (reduction, at) = (Reduction::new(E::KIND, op)?, T::displacement(offset));
         // SAFETY: the borrow outlasts the wait.
         self.core.wait_for_origin(unsafe {
-            self.core.accumulate(rank, at, reduction, origin.as_ptr().cast(), null_mut(), origin.len(), Report::AtFlush)
+            self.core.accumulate(
+                rank,
+                at,
+                reduction,
+                origin.as_ptr().cast(),
+                null_mut(),
+                origin.len(),
+                Report::ToWaiter,
+            )
         }?)
     }
 

@@ -4,8 +4,10 @@
 //! window memory exists only while nobody can reach that memory: inside [`Window::with_local`], or in a [`Buffer`]
 //! whose block no window refers to. And an operation is done with a local buffer before the borrow ends, or owns it.
 
+mod address;
 mod buffer;
 mod checkpoint;
+mod constructors;
 #[cfg(feature = "mpi")]
 mod datatype;
 mod direct;
@@ -21,9 +23,10 @@ mod scope;
 mod view;
 mod window;
 
+pub use address::Address;
 pub use buffer::{Buffer, Storage};
 pub use checkpoint::Checkpoint;
-pub use dynamic::{Address, Attached, Dynamic, DynamicWindow};
+pub use dynamic::{Attached, Dynamic, DynamicWindow};
 pub use element::{Contents, Element, Holds, Pair};
 pub use epoch::Epoch;
 pub use guards::{Fence, Lock, LockAll, Started};

@@ -1,4 +1,4 @@
-//! The constructors, with their options.
+//! The options for a new window, and the constructors that take them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;

@@ -1,11 +1,13 @@
 //! Operations that own their buffers until they are waited for.
 
 use std::fmt;
+use std::ptr::null_mut;
 
 use bytemuck::Pod;
 
 use super::epoch::side;
 use super::{Contents, Element, Epoch, Holds, Refused};
+use crate::ops::reduce::Reduction;
 use crate::ops::update::Action;
 use crate::window::{Core, Pending, Report};
 use crate::{Layout, Op, Rank, Result};
@@ -107,8 +109,13 @@ impl<T: Contents> Epoch<'_, T> {
     where
         T: Holds<E>,
     {
-        let outcome = self.accumulate(&origin, rank, offset, op);
-        self.request(origin, rank, |_| outcome.map(|()| Pending::DONE))
+        self.request(origin, rank, |origin| {
+            let (reduction, at) = (Reduction::new(E::KIND, op)?, T::displacement(offset));
+            // SAFETY: the request keeps the buffer until the wait.
+            unsafe {
+                self.core.accumulate(rank, at, reduction, origin.cast(), null_mut(), origin.len(), Report::ToWaiter)
+            }
+        })
     }
 
     /// Starts a [`Self::get_accumulate`]: `MPI_Rget_accumulate`. The request gives `result` back.
@@ -123,9 +130,10 @@ impl<T: Contents> Epoch<'_, T> {
     where
         T: Holds<E>,
     {
-        // SAFETY: the request keeps the result until the wait, and an accumulate reads its origin before it returns.
-        self.request(result, rank, |result| unsafe {
-            self.start_fetch(origin, &mut *result, rank, offset, op, Report::ToWaiter)
+        self.request(result, rank, |result| {
+            // SAFETY: the request keeps the result until the wait, and the origin is released before its borrow ends.
+            let pending = unsafe { self.start_fetch(origin, &mut *result, rank, offset, op, Report::ToWaiter) }?;
+            self.core.release_origin(pending)
         })
     }
 
@@ -138,7 +146,7 @@ impl<T: Contents> Epoch<'_, T> {
         let mut request = Request { core: self.core, pending: Pending::DONE, buffer };
         let started = start(std::ptr::slice_from_raw_parts_mut(request.buffer.as_mut_ptr(), request.buffer.len()));
         request.pending = started.map_err(|error| Refused::new(error, std::mem::take(&mut request.buffer)))?;
-        self.core.hasten(rank);
+        self.core.send_soon(rank);
         Ok(request)
     }
 }

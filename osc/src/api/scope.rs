@@ -8,7 +8,6 @@ use bytemuck::Pod;
 use super::epoch::side;
 use super::{Contents, Element, Epoch, Holds};
 use crate::ops::update::Action;
-use crate::transport::faults::Waiter;
 use crate::window::Report;
 use crate::{Layout, Op, Rank, Result};
 
@@ -42,10 +41,10 @@ impl<T: Contents> Epoch<'_, T> {
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env, T>) -> Result<R>,
     ) -> Result<R> {
-        let name = Waiter::unique();
-        let scope = Scope { epoch: self, report: Report::ToScope(name), scope: PhantomData, env: PhantomData };
+        let report = Report::to_new_scope();
+        let scope = Scope { epoch: self, report, scope: PhantomData, env: PhantomData };
         let outcome = catch_unwind(AssertUnwindSafe(|| body(&scope)));
-        let released = self.core.wait_for_scope(name);
+        let released = self.core.wait_for_scope(report);
         outcome.unwrap_or_else(|panic| resume_unwind(panic)).and_then(|value| released.map(|()| value))
     }
 }
@@ -100,7 +99,8 @@ impl<'scope, T: Contents> Scope<'scope, '_, T> {
     where
         T: Holds<E>,
     {
-        // SAFETY: the result's borrow lasts until the scope has waited, and the origin is read before the call returns.
-        unsafe { self.epoch.start_fetch(origin, result, rank, offset, op, self.report) }.map(drop)
+        // SAFETY: the result's borrow lasts until the scope has waited, and the origin's until it has been released.
+        let pending = unsafe { self.epoch.start_fetch(origin, result, rank, offset, op, self.report) }?;
+        self.epoch.core.release_origin(pending).map(drop)
     }
 }

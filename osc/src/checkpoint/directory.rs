@@ -7,8 +7,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
 
-use super::{ElementType, Id, Manifest, Part, ROOT};
+use super::{ElementType, Id, Manifest, Part};
 use crate::{Error, Rank, Result};
+
+/// The rank that locks the directory, commits and tidies up.
+pub(super) const ROOT: Rank = 0;
 
 const MANIFEST: &str = "osc-manifest";
 const LOCK: &str = "osc-lock";

@@ -16,11 +16,9 @@ pub use manifest::{ElementType, Manifest};
 pub use part::Part;
 pub use record::{Fault, Id};
 
+use self::directory::ROOT;
 use crate::window::Collective;
 use crate::{Error, Rank, Result};
-
-/// The rank that locks the directory, commits and tidies up.
-const ROOT: Rank = 0;
 
 /// One rank's share in a collective save or restore.
 pub(crate) struct Session<'a> {

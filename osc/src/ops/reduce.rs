@@ -2,6 +2,8 @@
 
 use std::sync::OnceLock;
 
+use osc_exchange::Operator;
+
 use super::copy::opaque;
 use super::kernels;
 use super::kind::OPS;
@@ -88,6 +90,19 @@ impl Reduction {
     #[inline(always)]
     pub fn size(&self) -> usize {
         self.size.into()
+    }
+
+    #[inline(always)]
+    pub(super) fn to_wire(self) -> Operator {
+        Operator { code: [self.op as u8, self.kind.0], element: self.size, sends: self.op != Op::NoOp }
+    }
+
+    /// `None` unless all of `operator` is as [`Self::to_wire`] would give it here.
+    #[inline(always)]
+    pub(super) fn from_wire(operator: Operator) -> Option<Self> {
+        let [op, kind] = operator.code;
+        let reduction = Self::new(Kind(kind), bytemuck::checked::try_cast(op).ok()?).ok()?;
+        (reduction.to_wire() == operator).then_some(reduction)
     }
 
     /// How many elements start within `bytes`. A division would cost a short update as much as its arithmetic.

@@ -2,71 +2,16 @@
 
 use std::ops::Range;
 
+pub use osc_exchange::Run;
 use smallvec::SmallVec;
 
 use super::layout::{Layout, Leaf, Parts, Repeat};
 
-/// `count` blocks of `len` bytes, `stride` apart. Neither `count` nor `len` is 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "see above")]
-pub struct Run {
-    pub offset: isize,
-    pub len: usize,
-    pub count: usize,
-    pub stride: isize,
-}
-
-impl Run {
-    /// One block.
-    #[inline]
-    pub fn block(offset: isize, len: usize) -> Self {
-        Self { offset, len, count: 1, stride: 0 }
-    }
-
-    /// The offset of block number `index`.
-    #[inline]
-    pub fn start(&self, index: usize) -> isize {
-        self.offset.wrapping_add(self.stride.wrapping_mul(index as isize))
-    }
-
-    /// From elements of `scale` bytes to bytes.
-    #[inline(always)]
-    fn scaled(self, scale: usize) -> Self {
-        let scaled = |value: isize| value.wrapping_mul(scale as isize);
-        Self { offset: scaled(self.offset), len: self.len * scale, count: self.count, stride: scaled(self.stride) }
-    }
-
-    /// The lowest offset that it covers, and the distance from there to just past the highest.
-    /// `None` if that overflows, or starts below 0.
-    #[inline]
-    pub fn reach(&self) -> Option<(u64, usize)> {
-        let last = self.stride.checked_mul(isize::try_from(self.count - 1).ok()?)?;
-        let low = u64::try_from(self.offset.checked_add(last.min(0))?).ok()?;
-        Some((low, last.unsigned_abs().checked_add(self.len)?))
-    }
-
-    /// From its lowest offset to just past its highest; everything, if it has no [`Self::reach`].
-    #[inline(always)]
-    pub fn span(&self) -> Range<u64> {
-        let reach = if self.count == 1 { Some((self.offset as u64, self.len)) } else { self.reach() };
-        reach.map_or(0..u64::MAX, |(low, len)| low..low.saturating_add(len as u64))
-    }
-
-    /// Whether one of its blocks shares a byte with the `len` bytes at `start`.
-    #[inline]
-    pub fn overlaps(&self, start: u64, len: usize) -> bool {
-        let (span, end) = (self.span(), start.saturating_add(len as u64));
-        if end <= span.start || span.end <= start {
-            return false;
-        }
-        let step = self.stride.unsigned_abs() as u64;
-        if self.count == 1 || step <= self.len as u64 || self.reach().is_none() {
-            return true;
-        }
-        // Counting from the lowest, the first block that ends after `start`. The span says that there is one.
-        let first = start.saturating_sub(span.start).saturating_add(step - self.len as u64) / step;
-        span.start.saturating_add(first.saturating_mul(step)) < end
-    }
+/// From elements of `scale` bytes to bytes.
+#[inline(always)]
+fn scaled(run: Run, scale: usize) -> Run {
+    let scaled = |value: isize| value.wrapping_mul(scale as isize);
+    Run { offset: scaled(run.offset), len: run.len * scale, count: run.count, stride: scaled(run.stride) }
 }
 
 impl Layout {
@@ -155,7 +100,7 @@ impl Iterator for Runs<'_> {
                 _ => _ = self.stack.pop(),
             }
         };
-        Some(run.scaled(self.scale))
+        Some(scaled(run, self.scale))
     }
 }
 
@@ -249,7 +194,7 @@ fn in_one_step<const N: usize>(layouts: [&Layout; N], scale: usize) -> Option<[R
     }
     for run in &mut runs {
         let stride = if run.count == 1 { rows.len as isize } else { run.stride };
-        *run = Run { offset: run.offset, stride, ..rows }.scaled(scale);
+        *run = scaled(Run { offset: run.offset, stride, ..rows }, scale);
     }
     Some(runs)
 }

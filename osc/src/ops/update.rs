@@ -62,6 +62,30 @@ impl Action {
     pub fn fetches(&self) -> bool {
         !matches!(self, Self::Put | Self::Accumulate(_))
     }
+
+    /// The form in which it travels.
+    #[inline(always)]
+    pub fn to_wire(self) -> osc_exchange::Action {
+        match self {
+            Self::Put => osc_exchange::Action::Put,
+            Self::Get => osc_exchange::Action::Get,
+            Self::Accumulate(reduction) => osc_exchange::Action::Accumulate(reduction.to_wire()),
+            Self::Fetch(reduction) => osc_exchange::Action::Fetch(reduction.to_wire()),
+            Self::CompareSwap => osc_exchange::Action::CompareSwap,
+        }
+    }
+
+    /// Reads that form. `None` if it names no reduction that this process has.
+    #[inline(always)]
+    pub fn from_wire(action: osc_exchange::Action) -> Option<Self> {
+        Some(match action {
+            osc_exchange::Action::Put => Self::Put,
+            osc_exchange::Action::Get => Self::Get,
+            osc_exchange::Action::Accumulate(operator) => Self::Accumulate(Reduction::from_wire(operator)?),
+            osc_exchange::Action::Fetch(operator) => Self::Fetch(Reduction::from_wire(operator)?),
+            osc_exchange::Action::CompareSwap => Self::CompareSwap,
+        })
+    }
 }
 
 /// Equally spaced blocks at the target, with the local blocks that match them. A side that the action does not use

@@ -1,6 +1,5 @@
 //! The word that protocols are written over.
 
-use std::ops::Deref;
 use std::sync::atomic::{self, AtomicU64, Ordering};
 
 /// A 64-bit atomic word, with the fences and the wake-up that go with it.
@@ -77,19 +76,5 @@ impl Atom for AtomicU64 {
 
     fn wake(&self) {
         shm_segment::futex::wake_all(self);
-    }
-}
-
-/// Keeps a value on its own pair of cache lines. Its layout is fixed, since other processes map it.
-#[derive(Debug, Default)]
-#[repr(C, align(128))]
-pub struct Padded<T>(pub T);
-
-impl<T> Deref for Padded<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.0
     }
 }

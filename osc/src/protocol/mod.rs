@@ -16,9 +16,10 @@ pub mod notify;
 pub mod pin;
 pub mod regions;
 pub mod ring;
+pub mod standing;
 pub mod stripes;
 
-pub use atom::{Atom, Padded};
+pub use atom::Atom;
 
 /// Completes this thread's operations on mapped memory.
 ///

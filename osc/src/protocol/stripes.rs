@@ -10,7 +10,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{Atom, Padded};
+use crossbeam_utils::CachePadded;
+
+use super::Atom;
 
 /// The bytes under one line lock.
 pub const LINE: u64 = 64;
@@ -27,9 +29,9 @@ pub struct Stripes<A, const N: usize = 8>([Stripe<A, N>; N]);
 #[derive(Debug)]
 #[repr(C)]
 struct Stripe<A, const N: usize> {
-    gate: Padded<A>,
-    strips: [Padded<A>; N],
-    lines: [Padded<A>; N],
+    gate: CachePadded<A>,
+    strips: [CachePadded<A>; N],
+    lines: [CachePadded<A>; N],
 }
 
 /// A held stripe, released when dropped.
@@ -40,9 +42,9 @@ pub struct Held<'a, A: Atom>(&'a A);
 impl<A: Atom, const N: usize> Default for Stripes<A, N> {
     fn default() -> Self {
         Self(std::array::from_fn(|_| Stripe {
-            gate: Padded::default(),
-            strips: std::array::from_fn(|_| Padded::default()),
-            lines: std::array::from_fn(|_| Padded::default()),
+            gate: CachePadded::default(),
+            strips: std::array::from_fn(|_| CachePadded::default()),
+            lines: std::array::from_fn(|_| CachePadded::default()),
         }))
     }
 }
@@ -64,9 +66,9 @@ impl<A: Atom, const N: usize> Stripes<A, N> {
     #[inline(always)]
     pub fn try_line(&self, offset: u64, holder: u64) -> Result<Held<'_, A>, &A> {
         let stripe = self.stripe(offset);
-        let held = take(&stripe.lines[spread::<N>(offset / LINE)].0, holder)?;
-        free(&stripe.gate.0)?;
-        free(&stripe.strips[spread::<N>(offset / STRIP)].0)?;
+        let held = take(&*stripe.lines[spread::<N>(offset / LINE)], holder)?;
+        free(&*stripe.gate)?;
+        free(&*stripe.strips[spread::<N>(offset / STRIP)])?;
         Ok(held)
     }
 
@@ -79,8 +81,8 @@ impl<A: Atom, const N: usize> Stripes<A, N> {
     #[inline]
     pub fn strip<E>(&self, offset: u64, holder: u64, wait: impl Fn(&A) -> Result<(), E>) -> Result<Held<'_, A>, E> {
         let stripe = self.stripe(offset);
-        let strip = &stripe.strips[spread::<N>(offset / STRIP)].0;
-        let held = retry(|| take(strip, holder).and_then(|held| free(&stripe.gate.0).map(|()| held)), &wait)?;
+        let strip = &*stripe.strips[spread::<N>(offset / STRIP)];
+        let held = retry(|| take(strip, holder).and_then(|held| free(&*stripe.gate).map(|()| held)), &wait)?;
         drain(&stripe.lines, &wait)?;
         Ok(held)
     }
@@ -89,7 +91,7 @@ impl<A: Atom, const N: usize> Stripes<A, N> {
     #[inline]
     pub fn block<E>(&self, offset: u64, holder: u64, wait: impl Fn(&A) -> Result<(), E>) -> Result<Held<'_, A>, E> {
         let stripe = self.stripe(offset);
-        let held = retry(|| take(&stripe.gate.0, holder), &wait)?;
+        let held = retry(|| take(&*stripe.gate, holder), &wait)?;
         drain(&stripe.strips, &wait)?;
         drain(&stripe.lines, &wait)?;
         Ok(held)
@@ -107,9 +109,9 @@ fn retry<'a, A: 'a, T, E>(attempt: impl Fn() -> Result<T, &'a A>, wait: &impl Fn
 }
 
 #[inline(always)]
-fn drain<A: Atom, E>(words: &[Padded<A>], wait: &impl Fn(&A) -> Result<(), E>) -> Result<(), E> {
+fn drain<A: Atom, E>(words: &[CachePadded<A>], wait: &impl Fn(&A) -> Result<(), E>) -> Result<(), E> {
     for word in words {
-        retry(|| free(&word.0), wait)?;
+        retry(|| free(&**word), wait)?;
     }
     Ok(())
 }

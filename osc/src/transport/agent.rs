@@ -1,19 +1,19 @@
 //! The threads that serve a process's windows while its own threads are elsewhere.
 //!
 //! An agent sleeps until a message comes. While a user thread is polling it stands back instead: it only naps, so
-//! that arrivals wake nobody. It never calls MPI, and takes no signals.
+//! that arrivals wake nobody. It also runs its driver's timers. It never calls MPI, and takes no signals.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::gathering::Gathering;
+use super::driver::Driver;
 use super::link::Link;
 use super::mailbox;
 use super::node::Neighbour;
-use super::port::Port;
+use super::service::Service;
 use crate::invariant::abort_on_panic;
 use crate::{Error, Result};
 
@@ -28,36 +28,35 @@ const LINGER: Duration = Duration::from_micros(20);
 
 const FOREVER: Duration = Duration::from_secs(3600);
 
-/// Starts the mailbox's agent, which lives as long as the process.
-pub(super) fn for_mailbox(port: Arc<Port>, me: &'static Neighbour) -> Result<()> {
+/// Starts the mailbox's agent, which lives as long as the process. It begins when the result is dropped.
+pub(super) fn for_mailbox(service: Arc<Service>, driver: Arc<Driver>, me: &'static Neighbour) -> Result<impl Sized> {
+    let (start, started) = mpsc::channel::<()>();
     let agent = move || {
-        let look = || {
-            let round = port.serve();
-            (!round.worked).then(|| soonest(round.again, port.for_mailbox.tick()))
-        };
+        let _ = started.recv();
+        let look = || if service.serve() { None } else { Some(driver.tick().unwrap_or(FOREVER)) };
         let nap = |nap| mailbox::sleep(me, true, || Some(nap));
-        run(&port, &port.for_mailbox, || false, nap, |_| mailbox::sleep(me, false, look));
+        run(&service, &driver, || false, nap, |_| mailbox::sleep(me, false, look));
     };
-    spawn("osc-mailbox", agent).map(drop)
+    spawn("osc-mailbox", agent)?;
+    Ok(start)
 }
 
 /// Starts the network's agent, which ends when `stop` is set and the link is woken.
-pub(super) fn for_link(port: Arc<Port>, link: Arc<dyn Link>, stop: Arc<AtomicBool>) -> Result<JoinHandle<()>> {
-    spawn("osc-network", move || {
-        run(&port, &port.for_network, || stop.load(Relaxed), thread::sleep, |limit| link.wait(limit))
-    })
+pub(super) fn for_link(
+    service: Arc<Service>,
+    driver: Arc<Driver>,
+    link: Arc<dyn Link>,
+    stop: Arc<AtomicBool>,
+) -> Result<JoinHandle<()>> {
+    spawn("osc-network", move || run(&service, &driver, || stop.load(Relaxed), thread::sleep, |limit| link.wait(limit)))
 }
 
-fn soonest(first: Option<Duration>, second: Option<Duration>) -> Duration {
-    first.unwrap_or(FOREVER).min(second.unwrap_or(FOREVER))
-}
-
-fn run(port: &Port, gathering: &Gathering, stop: impl Fn() -> bool, nap: impl Fn(Duration), sleep: impl Fn(Duration)) {
-    let (mut polls, mut last_work) = (port.polls.load(Relaxed), None::<Instant>);
+fn run(service: &Service, driver: &Driver, stop: impl Fn() -> bool, nap: impl Fn(Duration), sleep: impl Fn(Duration)) {
+    let (mut polls, mut last_work) = (service.polls(), None::<Instant>);
     let mut last_nap = Duration::ZERO;
     while !stop() {
-        let batches_due = gathering.tick();
-        let seen = std::mem::replace(&mut polls, port.polls.load(Relaxed));
+        driver.tick();
+        let seen = std::mem::replace(&mut polls, service.polls());
         if seen != polls {
             let unbroken = u128::from(polls.wrapping_sub(seen)) * 4 > last_nap.as_micros();
             last_nap = if unbroken { (last_nap * 2).clamp(NAP, LONGEST_NAP) } else { NAP };
@@ -69,14 +68,13 @@ fn run(port: &Port, gathering: &Gathering, stop: impl Fn() -> bool, nap: impl Fn
             }
         }
         last_nap = Duration::ZERO;
-        let round = port.serve();
-        if round.worked {
+        if service.serve() {
             last_work = Some(Instant::now());
         } else if last_work.is_some_and(|at| at.elapsed() < LINGER) {
             // A yield would give a computing thread the core for a whole time slice.
             std::hint::spin_loop();
         } else {
-            sleep(soonest(round.again, batches_due));
+            sleep(driver.tick().unwrap_or(FOREVER));
         }
     }
 }

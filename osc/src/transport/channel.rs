@@ -1,710 +1,335 @@
-//! The origin's side of one window's traffic to one target, over the mailbox or the network.
-//!
-//! Records gather in a batch, which leaves as one request when it is full or somebody needs it done. The target runs
-//! requests in order, which lets a lock, its data and its unlock travel together. Requests and direct transfers are
-//! numbered in one [`Completion`]. Nothing here waits: a call that cannot go on says which number to wait for.
-//!
-//! Invariants:
-//! - A number is one transfer, or a series of requests of which only the last asks for a reply. It is never both.
-//! - No transfer is under way together with another transfer, or with a record, that conflicts with it.
+//! A window's handle on its operations to one target, over the mailbox or the network. Nothing here waits.
 
+use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Weak};
 
+use osc_exchange::{
+    Asker, Caller, ChannelId, Closing, Fault, Health, Key, Lending, LockMode, Lookup, Loss, Number, Operation, Reclaim,
+    Rejected, Submitted, Token, Touch, Urgency, Waiter,
+};
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
-pub use super::batch::Merge;
-use super::batch::Records;
-use super::faults::{Asker, Faults, Waiter};
-use super::footprint::{Footprint, Touch};
-use super::gathering::Gatherer;
-use super::grants::{Grant, Grants};
-use super::link::{COPIED_WRITE, Direction, Message, Transfer};
-use super::port::{Port, Route};
-use super::wire::{Fault, HEADER, Header, Purpose, RECORD, Record, Refusals, flag};
-use crate::Error;
-use crate::invariant::{impossible, invariant};
-use crate::ops::copy::{self, Strided};
-use crate::ops::runs::Run;
-use crate::ops::update::{Action, Piece};
-use crate::protocol::completion::{Completion, Ledger};
+use super::buffers::Lent;
+use super::driver::{Driver, Protocol};
+use super::progress::{Mark, Progress, Sequel};
+use crate::protocol::bell::Bell;
+use crate::{Rank, Result};
 
-/// How many numbers may be outstanding.
-const WINDOW: usize = super::mailbox::SLOTS;
-
-/// How many quiet requests may share a number: in all, and among those that were sent for being full.
-const QUIET: usize = 16;
-const QUIET_WHEN_FULL: usize = 3;
-
-/// How far ahead of the target a request can be, which bounds what the target must hold.
-pub const MAX_AHEAD: usize = WINDOW * (QUIET + 1);
-
-/// The local side of a record.
-#[derive(Clone, Copy)]
-pub struct Buffers {
-    /// What it sends.
-    pub origin: Strided,
-    /// Where what it fetches goes.
-    pub result: Strided,
-    /// Who waits for the result.
-    pub waiter: Option<Waiter>,
+/// A name for a call, request or scope that waits for its operations. No two in a process are equal.
+#[inline]
+pub fn unique_waiter() -> Waiter {
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    Waiter(NonZeroU64::MIN.saturating_add(MADE.fetch_add(1, Relaxed)))
 }
 
-impl Buffers {
-    /// For a record that has no data.
-    pub const NONE: Self = {
-        let nowhere = Strided { at: std::ptr::null_mut(), stride: 0 };
-        Self { origin: nowhere, result: nowhere, waiter: None }
-    };
+/// The name of this thread.
+pub fn this_caller() -> Caller {
+    thread_local!(static NAME: Caller = Caller(unique_waiter().0.get()));
+    NAME.with(|name| *name)
+}
 
-    /// Those of a piece.
+/// Until when some operations use their caller's buffers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Loan {
+    /// Until this is complete.
+    pub until_complete: Option<Number>,
+    /// Origins, until this is complete or they have been reclaimed.
+    pub until_reclaimed: Option<Number>,
+}
+
+impl Loan {
+    /// Of operations that have finished with their buffers.
+    pub const NONE: Self = Self { until_complete: None, until_reclaimed: None };
+
+    /// Adds an operation.
     #[inline(always)]
-    pub fn of(piece: &Piece, waiter: Option<Waiter>) -> Self {
-        Self { origin: piece.origin, result: piece.result, waiter }
-    }
-}
-
-/// Where a record's fetched blocks go.
-#[derive(Clone, Copy)]
-struct Sink {
-    to: Strided,
-    len: usize,
-    count: usize,
-    /// The target's offset, for an error.
-    offset: u64,
-    waiter: Option<Waiter>,
-}
-
-// SAFETY: whoever adds a record lends its result buffer to whichever thread handles the reply.
-unsafe impl Send for Sink {}
-
-/// A direct read or write of one block.
-#[derive(Clone, Copy)]
-pub struct Direct {
-    /// The target's bytes.
-    pub touch: Touch,
-    /// The source or the destination.
-    pub local: *mut u8,
-    /// Who waits for the local buffer.
-    pub waiter: Option<Waiter>,
-}
-
-impl Direct {
-    /// Whether the link uses the local buffer after the transfer has started.
-    pub fn borrows(&self) -> bool {
-        !self.touch.writes || self.touch.run.len > COPIED_WRITE
-    }
-}
-
-/// What an unfinished number stands for.
-enum Flight {
-    Request(SmallVec<[Sink; 1]>),
-    Transfer {
-        touch: Touch,
-        borrows: bool,
-        waiter: Option<Waiter>,
-    },
-    /// A transfer that has ended in an error. Its number never completes.
-    Failed {
-        waiter: Option<Waiter>,
-    },
-}
-
-impl Flight {
-    fn is_awaited_by(&self, asker: Waiter) -> bool {
-        match self {
-            Self::Request(sinks) => sinks.iter().any(|sink| sink.waiter == Some(asker)),
-            Self::Transfer { borrows, waiter, .. } => *borrows && *waiter == Some(asker),
-            Self::Failed { waiter } => *waiter == Some(asker),
+    pub fn include(&mut self, Submitted { number, lending }: Submitted) {
+        match lending {
+            Lending::Nothing => {}
+            Lending::Origin => self.until_reclaimed = self.until_reclaimed.max(Some(number)),
+            Lending::UntilComplete => self.until_complete = self.until_complete.max(Some(number)),
         }
     }
-}
 
-/// The request that is being filled.
-#[derive(Default)]
-struct Batch {
-    /// None until something needs one. It outlasts quiet requests.
-    number: Option<u64>,
-    records: Records,
-    flags: u8,
-    /// How many quiet requests have left under this number.
-    quiet: usize,
-    /// To be sent when the next reply comes.
-    eager: bool,
-    /// While its only record is a put or get that could go as a direct transfer instead.
-    lone: Option<(Weak<Grant>, Touch)>,
-}
-
-#[derive(Default)]
-struct State {
-    ledger: Ledger<Flight>,
-    batch: Batch,
-    footprint: Footprint,
-    /// Whether the port will see to it that the batch is sent.
-    watched: bool,
-    sequence: u16,
-    /// The last number of a direct transfer, which is not in order with requests.
-    transferred: u64,
-    /// The last number of a request that has a record.
-    recorded: u64,
-    faults: Faults,
-    /// Nothing more will be sent, and no reply will touch a buffer.
-    cancelled: bool,
-    /// The error of the send or transfer that cancelled it, if one did.
-    failure: Option<Error>,
-    /// The target has left the window, so nothing new may start.
-    deserted: bool,
-}
-
-/// What the caller knows about a record.
-#[derive(Clone, Copy)]
-pub enum Hint<'a> {
-    /// Nothing.
-    None,
-    /// It is a put or get of one block in this grant's region. If it stays alone, it goes as a direct transfer.
-    Plain(&'a Weak<Grant>),
-    /// It fills a message, and more follow. It leaves at once, with its data taken from where it is.
-    Part,
-}
-
-/// Why a call did nothing.
-#[derive(Debug)]
-pub enum Refusal {
-    /// Try again once this number is complete.
-    Until(u64),
-    /// Poll, then try again.
-    Busy,
-    /// The channel has been cancelled, or the target has left.
-    Broken,
-}
-
-/// What became of a call for a direct transfer.
-#[derive(Clone, Copy, Debug)]
-pub enum Started {
-    /// It is under way, with this number.
-    Directly(u64),
-    /// It must go in messages instead.
-    Declined,
+    /// The last number that it depends on.
+    #[inline(always)]
+    pub fn last(&self) -> Option<Number> {
+        self.until_complete.max(self.until_reclaimed)
+    }
 }
 
 /// See the module.
 pub struct Channel {
-    /// The numbers.
-    pub done: Completion<AtomicU64>,
-    /// The last number that uses a caller's buffer.
-    borrowed: AtomicU64,
-    /// Whether there is a fault to collect, or the channel is cancelled.
-    troubled: AtomicBool,
-    state: Mutex<State>,
-    header: Header,
-    limit: usize,
-    port: Arc<Port>,
-    /// The way to the target.
-    pub route: Route,
-    /// The target's keys.
-    pub grants: Grants,
+    driver: Arc<Driver>,
+    id: ChannelId,
+    progress: Arc<Progress>,
+    /// The last numbers of an operation, as opposed to only a lock, and of the two kinds of [`Loan`].
+    last_operation: Mark,
+    until_complete: Mark,
+    until_reclaimed: Mark,
+    last_lock: Mark,
+    /// The loan of each open scope that has one, and whether any has.
+    scopes: Mutex<Vec<(Waiter, Loan)>>,
+    has_scopes: AtomicBool,
+    /// It is severed, and the end of an epoch has said so.
+    is_written_off: AtomicBool,
 }
 
 impl Channel {
-    /// `header` names the window and this rank.
-    pub fn new(port: Arc<Port>, route: Route, header: Header) -> Self {
-        let (done, borrowed, troubled, grants) = Default::default();
-        let limit = route.max_message() - Refusals::FIXED;
-        Self { done, borrowed, troubled, state: Mutex::default(), header, limit, port, route, grants }
+    /// Opens the channel to a rank of an open window, which has none yet.
+    pub fn open(driver: Arc<Driver>, token: Token, rank: Rank) -> Result<Self> {
+        let (id, progress) = driver.open_channel(token, rank)?;
+        Ok(Self {
+            driver,
+            id,
+            progress,
+            last_operation: Mark::default(),
+            until_complete: Mark::default(),
+            until_reclaimed: Mark::default(),
+            last_lock: Mark::default(),
+            scopes: Mutex::default(),
+            has_scopes: false.into(),
+            is_written_off: false.into(),
+        })
     }
 
-    /// The most data that one record can send or fetch.
+    /// Adds an operation of any length.
+    #[inline(always)]
+    pub fn submit(&self, operation: &Operation<Lent>) -> Result<Submitted, Rejected> {
+        self.driver.call(
+            #[inline(always)]
+            |protocol| {
+                let submitted = protocol.submit(self.id, operation)?;
+                self.progress.done.issue(submitted.number.count());
+                Ok(self.note(submitted))
+            },
+        )
+    }
+
+    /// Whether [`Self::join`] is worth a try.
+    #[inline(always)]
+    pub fn may_have_a_batch(&self) -> bool {
+        self.progress.done.completed() < self.progress.done.issued()
+    }
+
+    /// As [`Self::submit`], if the operation only has to join a batch.
+    #[inline(always)]
+    pub fn join(&self, operation: &Operation<Lent>) -> Option<Submitted> {
+        self.driver.call_quietly(
+            #[inline(always)]
+            |protocol| Some(self.note(protocol.join(self.id, operation)?)),
+        )
+    }
+
+    /// Moves the marks, under the driver's lock.
+    #[inline(always)]
+    fn note(&self, submitted: Submitted) -> Submitted {
+        self.last_operation.raise(submitted.number);
+        match submitted.lending {
+            Lending::Nothing => {}
+            Lending::Origin => self.until_reclaimed.raise(submitted.number),
+            Lending::UntilComplete => self.until_complete.raise(submitted.number),
+        }
+        submitted
+    }
+
+    /// Asks for the target's lock, with whatever is submitted next. The number completes once it is granted.
+    pub fn lock(&self, mode: LockMode) -> Result<Number, Rejected> {
+        self.issue(|protocol| {
+            let number = protocol.lock(self.id, mode)?;
+            self.last_lock.raise(number);
+            Ok(number)
+        })
+    }
+
+    /// The number of the last lock, if that has yet to be granted.
     #[inline]
-    pub fn capacity(&self) -> usize {
-        (self.limit - HEADER - RECORD - size_of::<[u64; 2]>()) / 64 * 64
+    pub fn awaited_lock(&self) -> Option<Number> {
+        self.last_lock.get().filter(|&number| !self.is_complete(number))
     }
 
-    /// The last number that uses a caller's buffer.
-    pub fn borrowed(&self) -> u64 {
-        self.borrowed.load(Relaxed)
+    /// Sends something that takes effect after all operations so far.
+    pub fn close(&self, closing: Closing) -> Result<Number, Rejected> {
+        self.issue(|protocol| {
+            let number = protocol.close(self.id, closing)?;
+            if matches!(closing, Closing::Notify { .. }) {
+                self.last_operation.raise(number);
+            }
+            Ok(number)
+        })
+    }
+
+    /// Asks for the key of the region at `offset`.
+    pub fn look_up(&self, offset: u64) -> Result<Lookup, Rejected> {
+        self.driver.call(|protocol| protocol.look_up(self.id, offset))
+    }
+
+    /// Whether that has been answered, so that [`Self::key_at`] has the key if there is one.
+    pub fn is_answered(&self, lookup: Lookup) -> bool {
+        self.driver.call(|protocol| protocol.is_answered(self.id, lookup))
+    }
+
+    #[inline]
+    fn issue(&self, call: impl FnOnce(&mut Protocol) -> Result<Number, Rejected>) -> Result<Number, Rejected> {
+        self.driver.call(|protocol| {
+            let number = call(protocol)?;
+            self.progress.done.issue(number.count());
+            Ok(number)
+        })
+    }
+
+    /// Lets gathered operations leave.
+    pub fn urge(&self, urgency: Urgency) {
+        self.driver.call(|protocol| protocol.urge(self.id, urgency));
+    }
+
+    /// Tells the target that this rank has posted to it.
+    pub fn post(&self) -> Result<(), Rejected> {
+        self.driver.call(|protocol| protocol.post(self.id))
+    }
+
+    /// Brings a stamp to a round of a barrier.
+    pub fn arrive(&self, round: u8, stamp: u64) -> Result<(), Rejected> {
+        self.driver.call(|protocol| protocol.arrive(self.id, round, stamp))
+    }
+
+    /// Copies what messages up to `last` still need of their origins, if `how` allows. Gives the bytes that it has left.
+    pub fn reclaim(&self, last: Number, how: Reclaim) -> usize {
+        self.driver.call(|protocol| protocol.reclaim(self.id, last, how))
+    }
+
+    /// The key of the target's region at `offset`, if it is known.
+    #[inline]
+    pub fn key_at(&self, offset: u64) -> Option<Key> {
+        self.driver.call(|protocol| protocol.key_at(self.id, offset))
+    }
+
+    /// Whether an access that does not go through the channel could overtake an operation that it conflicts with.
+    pub fn would_overtake(&self, touch: Touch) -> bool {
+        !self.is_idle() && self.driver.call(|protocol| protocol.would_overtake(self.id, touch))
+    }
+
+    /// The last number.
+    #[inline]
+    pub fn issued(&self) -> Option<Number> {
+        Number::new(self.progress.done.issued())
+    }
+
+    /// How many numbers it has given out, and how many of those are complete.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.progress.done.issued(), self.progress.done.completed())
     }
 
     /// The last number that carries an operation, as opposed to only a lock.
-    pub fn last_operation(&self) -> u64 {
-        let state = self.state.lock();
-        state.recorded.max(state.transferred)
+    pub fn last_operation(&self) -> Option<Number> {
+        self.last_operation.get()
     }
 
-    /// The last unfinished number that uses a buffer of `waiter`'s.
-    pub fn last_awaited_by(&self, waiter: Waiter) -> Option<u64> {
-        let state = self.state.lock();
-        let last = self.done.unfinished(&state.ledger).rfind(|(_, flight)| flight.is_awaited_by(waiter));
-        last.map(|(number, _)| number)
+    /// The loan of all operations so far.
+    #[inline]
+    pub fn loan(&self) -> Loan {
+        Loan { until_complete: self.until_complete.get(), until_reclaimed: self.until_reclaimed.get() }
     }
 
-    /// Keeps what has gathered from becoming a direct transfer, and gives the last number of one. Once that is
-    /// complete, a new record runs after all operations so far.
-    pub fn keep_in_order(&self) -> u64 {
-        let state = &mut *self.state.lock();
-        state.batch.lone = None;
-        state.transferred
-    }
-
-    /// Whether an access that does not go through the channel could overtake a record that it conflicts with.
-    pub fn would_overtake(&self, Touch { run, writes }: Touch) -> bool {
-        if self.done.completed() == self.done.issued() {
-            return false;
-        }
-        let state = self.state.lock();
-        (0..run.count).any(|index| {
-            let block = Touch { run: Run::block(run.start(index), run.len), writes };
-            state.footprint.last_conflict(&block, u64::MAX).is_some()
-        })
+    /// Whether this number, and all before it, have taken effect or been refused.
+    #[inline]
+    pub fn is_complete(&self, number: Number) -> bool {
+        self.progress.done.completed() >= number.count()
     }
 
     /// Whether everything is complete, with nothing to report.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.done.completed() == self.done.issued() && !self.troubled.load(Relaxed)
+        let is_complete = self.progress.done.completed() >= self.progress.done.issued();
+        is_complete && !self.progress.has_faults() || self.is_written_off.load(Relaxed)
     }
 
-    /// Adds a record, and gives its number.
-    ///
-    /// # Safety
-    /// The record is within [`Self::capacity`]. The origin has its data now; the result stays valid until the number
-    /// is complete or [`Self::cancel`] returns.
+    /// For the call that has ended an epoch with this channel's failure, which later epochs then need not share.
+    #[cold]
+    pub fn write_off_if_severed(&self) {
+        self.is_written_off.store(self.severance().is_some() && !self.transfers_hold_a_buffer(), Relaxed);
+    }
+
+    /// Rung when a number completes, a look-up is answered, or the channel is severed.
     #[inline]
-    pub unsafe fn push(
-        self: &Arc<Self>,
-        record: Record,
-        buffers: Buffers,
-        hint: Hint<'_>,
-        merge: Merge,
-    ) -> Result<u64, Refusal> {
-        let state = &mut *self.state.lock();
-        if !state.batch.records.has_room(&record, self.limit) {
-            // As a message, a lone record stays ahead of this one without a wait.
-            state.batch.lone.take_if(|(_, lone)| record.touch().is_some_and(|touch| touch.conflicts_with(lone)));
-            self.seal(state, self.is_streaming(&state.batch));
-        }
-        if let Some(number) = record.touch().and_then(|touch| self.transfer_in_the_way(state, &touch)) {
-            return Err(Refusal::Until(number));
-        }
-        let number = self.open(state)?;
-        match (hint, record.touch()) {
-            (Hint::Part, Some(touch)) if touch.run.count == 1 && record.fetched() == 0 => {
-                self.note_touch(state, number, touch);
-                state.batch.records.describe(record);
-                state.recorded = number;
-                state.batch.lone = None;
-                // SAFETY: the origin has the record's data for the length of this call.
-                unsafe { self.seal_with(state, self.is_streaming(&state.batch), (buffers.origin.at, record.sent())) };
-            }
-            (Hint::Plain(grant), Some(touch)) if state.batch.records.is_empty() => {
-                // SAFETY: the caller vouches for the buffers, and room has been made.
-                unsafe { self.append(state, number, record, buffers, merge) };
-                state.batch.lone = Some((grant.clone(), touch));
-            }
-            // SAFETY: as above.
-            _ => unsafe { self.append(state, number, record, buffers, merge) },
-        }
-        Ok(number)
+    pub fn bell(&self) -> &Bell<AtomicU64> {
+        &self.progress.done.bell
     }
 
-    /// Adds one block, if that needs neither a wait nor a key, and gives its number.
-    ///
-    /// # Safety
-    /// As for [`Self::push`].
-    #[inline(always)]
-    pub unsafe fn join(
-        self: &Arc<Self>,
-        action: Action,
-        piece: &Piece,
-        waiter: Option<Waiter>,
-        merge: Merge,
-    ) -> Option<u64> {
-        let (state, record) = (&mut *self.state.lock(), Record::Access(action, piece.target));
-        let could_go_alone = state.batch.records.is_empty() && matches!(self.route, Route::Network(..));
-        if could_go_alone && matches!(action, Action::Put | Action::Get)
-            || !state.batch.records.has_room(&record, self.limit)
-            || self.transfer_in_the_way(state, &Touch { run: piece.target, writes: action.writes() }).is_some()
-        {
+    /// What the target has refused of the complete operations that concern the asker.
+    #[inline]
+    pub fn take_fault(&self, asker: impl FnOnce() -> Asker) -> Option<Fault> {
+        if !self.progress.has_faults() {
             return None;
         }
-        let number = self.open(state).ok()?;
-        // SAFETY: the caller vouches for the buffers, and the record fits.
-        unsafe { self.append(state, number, record, Buffers::of(piece, waiter), merge) };
-        Some(number)
+        let asker = asker();
+        self.driver.call(|protocol| {
+            let fault = protocol.take_fault(self.id, asker);
+            self.progress.publish(protocol.status(self.id)?);
+            fault
+        })
     }
 
-    /// The last unfinished transfer that conflicts with `touch`.
-    #[inline(always)]
-    fn transfer_in_the_way(&self, state: &State, touch: &Touch) -> Option<u64> {
-        if state.transferred <= self.done.completed() {
+    /// Runs `run` once the number is complete, before anybody can see that it is; or never, if the channel is severed
+    /// first. It holds `bytes` of memory until then, and must not call a driver. Gives what earlier ones hold.
+    pub fn when_complete(&self, number: Number, bytes: usize, run: Box<dyn FnOnce() + Send>) -> usize {
+        self.driver.call(|_| self.progress.add_sequel(Sequel { number, bytes, run }))
+    }
+
+    /// Adds to what a scope has to wait for.
+    pub fn lend_for_scope(&self, scope: Waiter, loan: Loan) {
+        let mut scopes = self.scopes.lock();
+        match scopes.iter_mut().find(|(name, _)| *name == scope) {
+            Some((_, all)) => {
+                all.until_complete = all.until_complete.max(loan.until_complete);
+                all.until_reclaimed = all.until_reclaimed.max(loan.until_reclaimed);
+            }
+            None => scopes.push((scope, loan)),
+        }
+        self.has_scopes.store(true, Relaxed);
+    }
+
+    /// What a scope that is ending has to wait for.
+    pub fn take_loan_of_scope(&self, scope: Waiter) -> Option<Loan> {
+        if !self.has_scopes.load(Relaxed) {
             return None;
         }
-        let conflicts =
-            |flight: &Flight| matches!(flight, Flight::Transfer { touch: block, .. } if touch.conflicts_with(block));
-        let last = self.done.unfinished(&state.ledger).rfind(|(_, flight)| conflicts(flight));
-        last.map(|(number, _)| number)
+        let mut scopes = self.scopes.lock();
+        let index = scopes.iter().position(|(name, _)| *name == scope)?;
+        let (_, loan) = scopes.swap_remove(index);
+        self.has_scopes.store(!scopes.is_empty(), Relaxed);
+        Some(loan)
     }
 
-    /// Whether a full request can do without a reply, which on a network costs both sides a system call.
-    fn is_streaming(&self, batch: &Batch) -> bool {
-        matches!(self.route, Route::Network(..))
-            && batch.records.reply_size == 0
-            && !batch.eager
-            && batch.quiet < QUIET_WHEN_FULL
+    /// Says that somebody is waiting for the target, which is on another node. `None` if the window has gone.
+    pub fn watch(&self) -> Option<Health> {
+        self.driver.watch(self.id)
     }
 
-    /// # Safety
-    /// As for [`Self::push`]. The batch is open under `number`, and the record fits.
-    #[inline(always)]
-    unsafe fn append(&self, state: &mut State, number: u64, record: Record, buffers: Buffers, merge: Merge) {
-        invariant!(state.batch.records.has_room(&record, self.limit), "a record does not fit its request");
-        invariant!(
-            matches!(self.done.entry(&mut state.ledger, number), Some(Flight::Request(_))),
-            "a record joins number {number}, which is no open request"
-        );
-        // SAFETY: the caller vouches for the origin.
-        unsafe { state.batch.records.append(record, buffers.origin, merge) };
-        state.batch.lone = None;
-        state.recorded = number;
-        let touch = record.touch();
-        if let Some(touch) = touch {
-            self.note_touch(state, number, touch);
-        }
-        if record.fetched() != 0 {
-            let (len, count) = record.blocks();
-            let offset = touch.map_or(0, |touch| touch.run.offset as u64);
-            let sink = Sink { to: buffers.result, len, count, offset, waiter: buffers.waiter };
-            self.open_sinks(&mut state.ledger, number).push(sink);
-            self.borrowed.store(number.max(self.borrowed()), Relaxed);
-        }
+    /// Drops all its work for good.
+    pub fn sever(&self, loss: Loss) {
+        self.driver.call(|protocol| protocol.sever(self.id, loss));
     }
 
-    #[inline(always)]
-    fn note_touch(&self, state: &mut State, number: u64, touch: Touch) {
-        invariant!(self.transfer_in_the_way(state, &touch).is_none(), "a record races a transfer to the same bytes");
-        state.footprint.add(number, touch);
-    }
-
-    #[inline(always)]
-    fn open_sinks<'a>(&self, ledger: &'a mut Ledger<Flight>, number: u64) -> &'a mut SmallVec<[Sink; 1]> {
-        match self.done.entry(ledger, number) {
-            Some(Flight::Request(sinks)) => sinks,
-            _ => impossible("the open batch's number is not that of a request"),
-        }
-    }
-
-    /// Adds [`flag`]s that act before the records to the batch, and gives its number.
-    pub fn mark(self: &Arc<Self>, flags: u8) -> Result<u64, Refusal> {
-        let state = &mut *self.state.lock();
-        let number = self.open(state)?;
-        state.batch.flags |= flags;
-        Ok(number)
-    }
-
-    /// Adds [`flag`]s that act after the records, and sends the batch at once so that nothing joins it.
-    pub fn close(self: &Arc<Self>, flags: u8) -> Result<u64, Refusal> {
-        let state = &mut *self.state.lock();
-        let number = self.open(state)?;
-        state.batch.flags |= flags;
-        self.seal(state, false);
-        Ok(number)
-    }
-
-    /// Sends the batch if `number` needs it.
+    /// Why no number will complete any more, if that is so.
     #[inline]
-    pub fn send_up_to(self: &Arc<Self>, number: u64) {
-        let state = &mut *self.state.lock();
-        if state.batch.number.is_some_and(|open| open <= number) {
-            self.seal(state, false);
-        }
+    pub fn severance(&self) -> Option<&Loss> {
+        self.progress.severance()
     }
 
-    /// Sends the batch now if nothing else is under way, or else with what has joined it by the next reply.
-    pub fn send_soon(self: &Arc<Self>) {
-        let state = &mut *self.state.lock();
-        if self.done.unfinished(&state.ledger).all(|(number, _)| Some(number) == state.batch.number) {
-            self.seal(state, false);
-        } else {
-            state.batch.eager = state.batch.number.is_some();
-        }
-    }
-
-    /// Sends the batch, with no reply unless it needs one.
-    pub fn send_quietly(self: &Arc<Self>) {
-        let state = &mut *self.state.lock();
-        self.seal(state, state.batch.records.reply_size == 0 && state.batch.quiet < QUIET);
-    }
-
-    /// Starts a direct read or write.
-    ///
-    /// It declines if the link does, as when the local buffer cannot be registered. It also declines a short one that
-    /// must follow an unfinished record, since a message follows that without a wait.
-    ///
-    /// # Safety
-    /// The range is in the grant's region, and the local buffer is valid as [`super::link::Link::transfer`] asks.
-    pub unsafe fn transfer(self: &Arc<Self>, grant: Arc<Grant>, direct: Direct) -> Result<Started, Refusal> {
-        let state = &mut *self.state.lock();
-        self.check_room(state)?;
-        if let Some(number) = self.transfer_in_the_way(state, &direct.touch) {
-            return Err(Refusal::Until(number));
-        }
-        if let Some(number) = state.footprint.last_conflict(&direct.touch, u64::MAX) {
-            let is_short = direct.touch.run.len <= self.capacity();
-            return if is_short { Ok(Started::Declined) } else { Err(Refusal::Until(number)) };
-        }
-        // SAFETY: the caller vouches for the range and the buffer, and the number is issued next.
-        let Some(flight) = (unsafe { self.start(self.done.issued() + 1, grant, direct) })? else {
-            return Ok(Started::Declined);
-        };
-        state.transferred = self.done.issue(&mut state.ledger, flight);
-        Ok(Started::Directly(state.transferred))
-    }
-
-    /// Takes a reply. One that answers no request, or has the wrong size, is forged and is dropped.
-    #[inline]
-    pub fn receive(self: &Arc<Self>, header: Header, body: &[u8]) {
-        let state = &mut *self.state.lock();
-        // The open batch has not asked for a reply yet.
-        if state.cancelled || Some(header.number) == state.batch.number {
-            return;
-        }
-        let Some(Flight::Request(sinks)) = self.done.entry(&mut state.ledger, header.number) else { return };
-        let fetched = sinks.iter().map(|sink| sink.len * sink.count).sum();
-        let Some((mut data, tail)) = body.split_at_checked(fetched) else { return };
-        let refusals = match header.flags & flag::REFUSED {
-            0 if tail.is_empty() => None,
-            0 => return,
-            _ => match Refusals::decode(tail, sinks.len()) {
-                None => return,
-                refusals => refusals,
-            },
-        };
-        for (index, &Sink { to, len, count, offset, waiter }) in sinks.iter().enumerate() {
-            match refusals.as_ref().and_then(|refusals| refusals.of_fetch(index, offset, len)) {
-                Some(fault) => state.faults.add(waiter, fault),
-                // SAFETY: the data's length has been checked, and the sink is lent until the number is complete.
-                None => unsafe { copy::strided(to, Strided::packed(data.as_ptr(), len), len, count) },
-            }
-            data = &data[len * count..];
-        }
-        if let Some(refusals) = refusals {
-            if let Some(fault) = refusals.of_others() {
-                state.faults.add(None, fault);
-            }
-            self.troubled.store(true, Relaxed);
-        }
-        self.finish(state, header.number);
-    }
-
-    /// Whether a wait for a number should end although it is not complete.
-    #[inline]
-    pub fn is_cancelled(&self) -> bool {
-        self.troubled.load(Relaxed) && self.state.lock().cancelled
-    }
-
-    /// What the target has refused of the complete operations that concern `asker`.
-    #[inline]
-    pub fn take_fault(&self, asker: Asker) -> Option<Fault> {
-        if !self.troubled.load(Relaxed) {
-            return None;
-        }
-        let mut state = self.state.lock();
-        let fault = state.faults.take(asker);
-        self.troubled.store(state.cancelled || !state.faults.is_empty(), Relaxed);
-        fault
-    }
-
-    /// Gives up on the target. Says whether the link still has a caller's buffer.
-    pub fn cancel(&self) -> bool {
-        let state = &mut *self.state.lock();
-        self.give_up(state, None);
-        self.done.unfinished(&state.ledger).any(|(_, flight)| matches!(flight, Flight::Transfer { borrows: true, .. }))
-    }
-
-    /// Cancels the channel because a message to the target could not be sent.
-    pub fn fail(&self, error: Error) {
-        self.give_up(&mut self.state.lock(), Some(error));
-    }
-
-    /// The error of the send or transfer that cancelled the channel, if one did.
-    pub fn failure(&self) -> Option<Error> {
-        self.state.lock().failure.clone()
-    }
-
-    /// Lets what is under way finish, and refuses anything new.
-    pub fn refuse_more(&self) {
-        self.state.lock().deserted = true;
-    }
-
-    fn give_up(&self, state: &mut State, failure: Option<Error>) {
-        if !state.cancelled {
-            state.failure = failure;
-        }
-        state.cancelled = true;
-        self.troubled.store(true, Relaxed);
-        self.done.bell.ring();
-    }
-
-    #[inline]
-    fn check_room(&self, state: &State) -> Result<(), Refusal> {
-        invariant!(state.ledger.span() <= WINDOW, "more numbers are outstanding than flow control allows");
-        match state.ledger.span() {
-            _ if state.cancelled | state.deserted => Err(Refusal::Broken),
-            WINDOW.. => Err(Refusal::Until(self.done.completed() + 1)),
-            _ => Ok(()),
-        }
-    }
-
-    /// The batch's number, which it is given if it has none.
-    #[inline]
-    fn open(self: &Arc<Self>, state: &mut State) -> Result<u64, Refusal> {
-        if !state.watched {
-            state.watched = true;
-            self.port.watch(&self.route, Arc::<Self>::downgrade(self));
-        }
-        if let Some(number) = state.batch.number.filter(|_| !state.cancelled) {
-            return Ok(number);
-        }
-        self.check_room(state)?;
-        let batch = &mut state.batch;
-        invariant!(batch.records.is_empty() && batch.flags == 0 && batch.quiet == 0, "a closed batch is not empty");
-        Ok(*batch.number.insert(self.done.issue(&mut state.ledger, Flight::Request(SmallVec::new()))))
-    }
-
-    fn seal(self: &Arc<Self>, state: &mut State, quiet: bool) {
-        // SAFETY: the tail is empty.
-        unsafe { self.seal_with(state, quiet, (std::ptr::null(), 0)) };
-    }
-
-    /// Sends the batch. If it leaves as a quiet request, its number stays open for more.
-    ///
-    /// # Safety
-    /// `tail` is valid for the call. It is the data of the batch's last record.
-    unsafe fn seal_with(self: &Arc<Self>, state: &mut State, quiet: bool, tail: (*const u8, usize)) {
-        let Some(number) = state.batch.number.filter(|_| !state.cancelled) else { return };
-        let went_directly = self.send_directly(state, number);
-        if !went_directly {
-            invariant!(!quiet || self.open_sinks(&mut state.ledger, number).is_empty(), "a fetch asks for no reply");
-            let flags = if quiet { state.batch.flags | flag::QUIET } else { state.batch.flags };
-            let header = Header { sequence: state.sequence, flags, ..self.header.with(Purpose::Request, number) };
-            state.sequence = state.sequence.wrapping_add(1);
-            let message = state.batch.records.message(header);
-            // SAFETY: the caller vouches for the tail, and the port copies it before it returns.
-            if let Err(failure) = self.port.send(&self.route, unsafe { Message::with_tail(message, tail) }) {
-                self.give_up(state, Some(failure.error));
-            }
-        }
-        let batch = &mut state.batch;
-        batch.records.clear();
-        batch.flags = 0;
-        batch.eager = false;
-        // A transfer's number ends with the transfer, so no later record may share it.
-        if quiet && !went_directly {
-            batch.quiet += 1;
-        } else {
-            batch.number = None;
-            batch.quiet = 0;
-        }
-    }
-
-    /// Turns a lone put or get into a transfer, which on real hardware needs no processor at the target.
-    #[inline]
-    fn send_directly(self: &Arc<Self>, state: &mut State, number: u64) -> bool {
-        let Some((grant, touch)) = state.batch.lone.take() else { return false };
-        let is_alone = state.batch.flags == 0 && state.batch.quiet == 0;
-        if !is_alone || state.footprint.last_conflict(&touch, number).is_some() {
-            return false;
-        }
-        let Some(grant) = grant.upgrade() else { return false };
-        let direct = match **self.open_sinks(&mut state.ledger, number) {
-            [sink] => Direct { touch, local: sink.to.at, waiter: sink.waiter },
-            [] if touch.run.len > COPIED_WRITE => return false,
-            [] => {
-                Direct { touch, local: state.batch.records.last_data(touch.run.len).as_ptr().cast_mut(), waiter: None }
-            }
-            _ => impossible("a lone record has several results"),
-        };
-        // SAFETY: a sink is lent until its number is complete, and a write this short is copied at once.
-        let Ok(Some(flight)) = (unsafe { self.start(number, grant, direct) }) else { return false };
-        match self.done.entry(&mut state.ledger, number) {
-            Some(entry) => *entry = flight,
-            None => impossible("the open batch's number has finished"),
-        }
-        state.transferred = state.transferred.max(number);
-        true
-    }
-
-    /// Gives a transfer to the link. `None` if the link cannot make it.
-    ///
-    /// # Safety
-    /// As for [`Self::transfer`]. The caller holds the state's lock, and enters the flight under `number` before it
-    /// lets go, so the transfer cannot finish before it is in the ledger.
-    unsafe fn start(
-        self: &Arc<Self>,
-        number: u64,
-        grant: Arc<Grant>,
-        direct: Direct,
-    ) -> Result<Option<Flight>, Refusal> {
-        let (Route::Network(link, endpoint), Some((key, base))) = (&self.route, grant.key.registration()) else {
-            return Ok(None);
-        };
-        let Direct { touch, local, waiter } = direct;
-        let (offset, len) = (touch.run.offset as u64, touch.run.len);
-        invariant!(touch.run.count == 1 && grant.covers(offset, len), "a transfer leaves its region");
-        let direction = if touch.writes { Direction::Write } else { Direction::Read };
-        let remote = base.wrapping_add(offset - grant.key.start);
-        let transfer = Transfer { direction, endpoint: *endpoint, local, len, remote, key };
-        let channel = self.clone();
-        let done = Box::new(move |outcome| {
-            drop(grant);
-            channel.end_transfer(number, outcome);
-        });
-        // SAFETY: the caller vouches for the local buffer.
-        match unsafe { link.transfer(transfer, done) } {
-            Ok(None) => {}
-            Ok(Some(_)) => return Err(Refusal::Busy),
-            // Nothing has moved. If more than this transfer is wrong, the message that replaces it fails too.
-            Err(_) => return Ok(None),
-        }
-        if direct.borrows() {
-            self.borrowed.store(number.max(self.borrowed()), Relaxed);
-        }
-        Ok(Some(Flight::Transfer { touch, borrows: direct.borrows(), waiter }))
-    }
-
-    fn end_transfer(self: &Arc<Self>, number: u64, outcome: crate::Result<()>) {
-        let state = &mut *self.state.lock();
-        let Some(flight @ &mut Flight::Transfer { waiter, .. }) = self.done.entry(&mut state.ledger, number) else {
-            impossible(format_args!("number {number} has ended as a transfer, but is none"));
-        };
-        match outcome {
-            Ok(()) => self.finish(state, number),
-            Err(error) => {
-                *flight = Flight::Failed { waiter };
-                self.give_up(state, Some(error));
-            }
-        }
-    }
-
-    #[inline]
-    fn finish(self: &Arc<Self>, state: &mut State, number: u64) {
-        invariant!(state.batch.number != Some(number), "number {number} has finished while it takes records");
-        let flight = self.done.finish(&mut state.ledger, number);
-        invariant!(flight.is_some(), "number {number} has finished twice");
-        state.footprint.forget_up_to(self.done.completed());
-        if state.batch.eager {
-            self.seal(state, false);
-        }
+    /// Whether the network has a caller's buffer. Nothing else has one once the channel is severed.
+    pub fn transfers_hold_a_buffer(&self) -> bool {
+        self.driver.call(|protocol| protocol.transfers_hold_a_buffer(self.id))
     }
 }
 
-impl Gatherer for Channel {
-    fn send_gathered(self: Arc<Self>) {
-        let state = &mut *self.state.lock();
-        state.watched = false;
-        if !state.batch.records.is_empty() || state.batch.flags != 0 {
-            self.seal(state, false);
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if self.transfers_hold_a_buffer() {
+            self.progress.leak_sequels();
         }
+        self.driver.forget_channel(self.id);
     }
 }

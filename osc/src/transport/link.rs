@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::time::Duration;
 
+pub use osc_exchange::Suspect;
+
 use crate::ops::copy;
 use crate::{Error, Result};
 
@@ -109,15 +111,6 @@ pub struct Failure {
     pub suspect: Suspect,
 }
 
-/// Where a [`Failure`] seems to lie.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Suspect {
-    /// The connection was refused or has broken, as it would if the peer had died.
-    Connection,
-    /// It would have happened whatever had become of the peer.
-    ThisEnd,
-}
-
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self { error, suspect: Suspect::ThisEnd }
@@ -144,7 +137,9 @@ pub struct Undelivered {
 /// Told how a [`Transfer`] ended.
 pub type Done = Box<dyn FnOnce(Result<()>) + Send>;
 
-/// A reliable, unordered network endpoint, shared by all windows and threads of a process.
+/// A network endpoint, shared by all windows and threads of a process.
+///
+/// Messages may be lost or overtaken. A transfer that has failed lands nothing more once a later message has arrived.
 ///
 /// Only [`Link::wait`] may block. Callbacks run with none of the link's locks held, so they may call the link.
 ///

@@ -1,7 +1,7 @@
 //! Messages between processes of one node, for memory that cannot be mapped.
 //!
-//! Each sender makes a queue in its own heap at its first message to a receiver, and announces it at the receiver's
-//! door. A sender that dies thus spoils nobody else's queue. The protocol is [`crate::protocol::ring`].
+//! Each sender makes a queue in its own heap at its first message to a receiver, and announces it in the receiver's
+//! root block. A sender that dies thus spoils nobody else's queue. The protocol is [`crate::protocol::ring`].
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
@@ -9,13 +9,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+use osc_exchange::ProcessId;
 use shm_segment::{Block, Heap, futex};
 
 use super::link::Message;
 use super::node::Neighbour;
 use crate::Result;
+use crate::protocol::Atom;
 use crate::protocol::ring::{Receiver, Sender};
-use crate::protocol::{Atom, Padded};
 
 /// The messages that a queue holds.
 pub const SLOTS: usize = 8;
@@ -23,7 +25,7 @@ pub const SLOTS: usize = 8;
 /// The longest message: 16 KiB of data, and room to describe it.
 pub const MAX_MESSAGE: usize = (16 << 10) + 120;
 
-/// Queues are aligned to this, so that the door's one word has room for a pid beside the offset.
+/// Queues are aligned to this, so that the one word that announces one has room for a pid beside the offset.
 const ALIGN: u64 = 4096;
 const PID_BITS: u32 = 22;
 
@@ -35,43 +37,55 @@ struct Slot {
 
 #[repr(C)]
 struct Queue {
-    consumed: Padded<AtomicU64>,
+    consumed: CachePadded<AtomicU64>,
     slots: [Slot; SLOTS],
 }
 
-/// This process's queue to one neighbour.
+/// This process's way to one neighbour. It must last as long as that does, once it has sent anything.
 #[derive(Debug)]
-pub(super) struct Outbox {
-    block: Block,
+pub struct Outbox {
+    receiver: Arc<Neighbour>,
+    queue: Option<Block>,
     sender: Sender<SLOTS>,
-    announced: bool,
+    is_announced: bool,
 }
 
-/// Sends a message, unless there is no room now.
-#[inline]
-pub(super) fn send(to: &Neighbour, message: Message<'_>) -> Result<bool> {
-    let mut outbox = to.outbox.lock();
-    let outbox = match &mut *outbox {
-        Some(outbox) => outbox,
-        none => {
-            let block = Heap::global()?.allocate(size_of::<Queue>(), ALIGN as usize)?;
-            none.insert(Outbox { block, sender: Sender::default(), announced: false })
-        }
-    };
-    if !outbox.announced {
-        let card = (outbox.block.offset() / ALIGN) << PID_BITS | u64::from(std::process::id());
-        outbox.announced = to.root().door.replace(0, card, Release);
+impl Outbox {
+    /// One that takes no shared memory until it is used.
+    pub fn new(receiver: Arc<Neighbour>) -> Self {
+        Self { receiver, queue: None, sender: Sender::default(), is_announced: false }
     }
-    // SAFETY: the block holds a queue, for which zero is valid.
-    let queue = unsafe { &*outbox.block.as_ptr().cast::<Queue>() };
-    let Some(index) = outbox.sender.claim(&*queue.consumed).filter(|_| outbox.announced) else { return Ok(false) };
-    let slot = &queue.slots[index];
-    assert!(message.size() <= MAX_MESSAGE);
-    // SAFETY: a claimed slot is the sender's alone, and has room.
-    unsafe { message.copy_to(slot.message.get().cast()) };
-    outbox.sender.publish(&slot.stamp, message.size() as u32);
-    to.root().bell.ring();
-    Ok(true)
+
+    pub(super) fn receiver(&self) -> &Neighbour {
+        &self.receiver
+    }
+
+    /// Sends a message, unless there is no room now.
+    #[inline]
+    pub(super) fn send(&mut self, message: Message<'_>) -> Result<bool> {
+        let block = match &mut self.queue {
+            Some(block) => block,
+            none => none.insert(Heap::global()?.allocate(size_of::<Queue>(), ALIGN as usize)?),
+        };
+        let root = self.receiver.root();
+        if !self.is_announced {
+            let announcement = (block.offset() / ALIGN) << PID_BITS | u64::from(std::process::id());
+            self.is_announced = root.new_queue.replace(0, announcement, Release);
+            if !self.is_announced {
+                return Ok(false);
+            }
+        }
+        // SAFETY: the block holds a queue, for which zero is valid.
+        let queue = unsafe { &*block.as_ptr().cast::<Queue>() };
+        let Some(index) = self.sender.claim(&*queue.consumed) else { return Ok(false) };
+        let slot = &queue.slots[index];
+        assert!(message.size() <= MAX_MESSAGE);
+        // SAFETY: a claimed slot is the sender's alone, and has room.
+        unsafe { message.copy_to(slot.message.get().cast()) };
+        self.sender.publish(&slot.stamp, message.size() as u32);
+        root.bell.ring();
+        Ok(true)
+    }
 }
 
 /// Makes a neighbour's agent look at its mailbox, even if it is standing back.
@@ -95,6 +109,7 @@ pub(super) fn sleep(me: &Neighbour, standing_back: bool, look: impl FnOnce() -> 
 
 struct Inbox {
     from: Arc<Neighbour>,
+    process: ProcessId,
     queue: *const Queue,
     receiver: Receiver<SLOTS>,
 }
@@ -115,15 +130,15 @@ impl Inboxes {
 
     /// Hands over what has arrived, and says whether anything had.
     #[inline]
-    pub(super) fn poll(&mut self, mut receive: impl FnMut(&[u8])) -> bool {
-        let mut worked = self.me.root().door.load(Relaxed) != 0 && self.answer_door();
-        for Inbox { queue, receiver, .. } in &mut self.inboxes {
+    pub(super) fn poll(&mut self, mut receive: impl FnMut(&Arc<Neighbour>, ProcessId, &[u8])) -> bool {
+        let mut worked = self.me.root().new_queue.load(Relaxed) != 0 && self.accept_queue();
+        for Inbox { from, process, queue, receiver } in &mut self.inboxes {
             // SAFETY: the sender keeps its queue for as long as this process lives, and `from` keeps it mapped.
             let queue = unsafe { &**queue };
             let slot = &queue.slots[receiver.slot()];
             if let Some(len) = receiver.peek(&slot.stamp) {
                 // SAFETY: a published slot is not written again until `finish`.
-                receive(unsafe { &*slot.message.get() }.get(..len as usize).unwrap_or_default());
+                receive(from, *process, unsafe { &*slot.message.get() }.get(..len as usize).unwrap_or_default());
                 receiver.finish(&*queue.consumed);
                 worked = true;
             }
@@ -132,18 +147,19 @@ impl Inboxes {
     }
 
     #[cold]
-    fn answer_door(&mut self) -> bool {
-        let card = self.me.root().door.load(Acquire);
+    fn accept_queue(&mut self) -> bool {
+        let announcement = self.me.root().new_queue.load(Acquire);
         self.inboxes.retain(|inbox| inbox.from.is_alive());
         // A live sender is known, since it shares a window with this process.
-        if let Some(from) = Neighbour::with_pid((card % (1 << PID_BITS)) as u32) {
-            // If the queue cannot be mapped just now, the card stays for the next poll.
-            let Ok(queue) = from.segment().pointer((card >> PID_BITS) * ALIGN, size_of::<Queue>()) else {
+        if let Some(from) = Neighbour::with_pid((announcement % (1 << PID_BITS)) as u32) {
+            // If the queue cannot be mapped just now, the announcement stays for the next poll.
+            let Ok(queue) = from.segment().pointer((announcement >> PID_BITS) * ALIGN, size_of::<Queue>()) else {
                 return false;
             };
-            self.inboxes.push(Inbox { from, queue: queue.cast(), receiver: Receiver::default() });
+            let process = ProcessId(from.id());
+            self.inboxes.push(Inbox { from, process, queue: queue.cast(), receiver: Receiver::default() });
         }
-        self.me.root().door.store(0, Relaxed);
+        self.me.root().new_queue.store(0, Relaxed);
         true
     }
 }

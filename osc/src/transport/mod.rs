@@ -1,26 +1,29 @@
 //! The ways to another process, other than its mapped memory: the mailbox, the network, and who serves them.
+//!
+//! The protocol itself is [`osc_exchange`]. From the bottom up:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `link`, `fabric`; `node`, `mailbox` | the two media |
+//! | `buffers`, `medium`, `served` | what the protocol needs: callers' memory, a wire, and the windows |
+//! | `driver` | the protocol under a lock, with the clock; its only caller |
+//! | `channel` | a window's handle on its traffic to one target |
+//! | `service`, `agent` | polling, and the threads that do it when nobody else does |
+//! | `network`, `port` | opening and closing all that |
 
 mod agent;
-mod batch;
+pub mod buffers;
 pub mod channel;
+pub mod driver;
 #[cfg(feature = "fabric")]
 pub mod fabric;
-pub mod faults;
-pub mod footprint;
-pub mod gathering;
-pub mod grants;
 pub mod link;
 pub mod mailbox;
+pub mod medium;
 pub mod network;
 pub mod node;
 pub mod pins;
 pub mod port;
-pub mod wire;
-
-#[cfg(feature = "fabric")]
-use fabric::open as open_link;
-
-#[cfg(not(feature = "fabric"))]
-fn open_link() -> crate::Result<std::sync::Arc<dyn link::Link>> {
-    Err(crate::Error::fabric("the window needs the network, but osc was built without its `fabric` feature"))
-}
+mod progress;
+pub mod served;
+mod service;

@@ -2,17 +2,34 @@
 //! reference goes.
 
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Once, Weak};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
+use crossbeam_utils::Backoff;
+use osc_exchange::ProcessId;
 use parking_lot::Mutex;
 use shm_segment::Block;
 
 use super::agent;
+use super::driver::Driver;
 use super::link::{Link, Registration};
-use super::port::Port;
+use super::node::{random, stable_hash};
+use super::service::Service;
 use crate::Result;
+
+/// A process's name on the network is this many random bytes, and then its address. They tell it from an earlier one at
+/// that address. Every rank keeps every other's name, so they are few.
+pub const INCARNATION: usize = 4;
+
+/// What the protocol calls the process with this name.
+pub fn process_named(name: &[u8]) -> ProcessId {
+    ProcessId(stable_hash(name))
+}
+
+/// How long a closing process waits for its last messages to be acknowledged.
+const DRAIN: Duration = Duration::from_secs(1);
 
 /// The memory of the last few allocated windows stays registered where registering pins it, which is slow.
 const SPARES: usize = 4;
@@ -26,27 +43,44 @@ pub struct Network {
     pid: u32,
     addresses: Mutex<Vec<Weak<[u8]>>>,
     spares: Mutex<Vec<(Registration, Arc<Block>)>>,
+    name: Vec<u8>,
+    service: Arc<Service>,
+    driver: Arc<Driver>,
     /// The endpoint.
     pub(crate) link: Arc<dyn Link>,
 }
 
 impl Network {
-    pub(super) fn start(port: Arc<Port>, link: Arc<dyn Link>) -> Result<Self> {
-        // libfabric's destructors must not run under a live agent. Handlers that are registered later run earlier.
-        extern "C" fn at_exit() {
-            if let Some(network) = Port::global().open_network().filter(|network| network.pid == std::process::id()) {
-                Port::global().drain(&*network.link);
-                network.stop_agent();
-            }
-        }
-        static AT_EXIT: Once = Once::new();
-        // SAFETY: the handler takes no arguments and does not unwind.
-        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
-
+    pub(super) fn start(service: Arc<Service>, link: Arc<dyn Link>, gather_delay: Duration) -> Result<Self> {
+        let name = [&random()?.to_ne_bytes()[..INCARNATION], link.address()].concat();
+        let driver = Driver::for_network(link.clone(), process_named(&name), gather_delay)?;
         let stop = Arc::<AtomicBool>::default();
-        let agent = Mutex::new(Some(agent::for_link(port, link.clone(), stop.clone())?));
-        let (addresses, spares) = Default::default();
-        Ok(Self { agent, stop, aborted: false.into(), pid: std::process::id(), addresses, spares, link })
+        service.set_network(Some(driver.clone()));
+        let agent = agent::for_link(service.clone(), driver.clone(), link.clone(), stop.clone());
+        let agent = agent.inspect_err(|_| service.set_network(None))?;
+        log::debug!("the network is open on {}, as {:x?}", link.name(), process_named(&name));
+        Ok(Self {
+            agent: Mutex::new(Some(agent)),
+            stop,
+            aborted: false.into(),
+            pid: std::process::id(),
+            addresses: Mutex::default(),
+            spares: Mutex::default(),
+            name,
+            service,
+            driver,
+            link,
+        })
+    }
+
+    /// See [`INCARNATION`].
+    pub fn name(&self) -> &[u8] {
+        &self.name
+    }
+
+    /// The protocol's driver.
+    pub fn driver(&self) -> &Arc<Driver> {
+        &self.driver
     }
 
     /// One copy of a table of addresses for all windows over the same ranks.
@@ -80,21 +114,43 @@ impl Network {
         Some(spare)
     }
 
-    /// Gives up the endpoint, for all windows: the only way to take a buffer back from a transfer that is stuck.
-    pub fn abort(&self) {
-        self.link.abort();
-        self.aborted.store(true, Release);
-        self.stop_agent();
+    /// Takes the buffers back from all transfers, which is the only way to get one from a transfer that is stuck.
+    ///
+    /// Other windows see a reset, which the protocol makes good. Where the provider cannot do that, they all fail.
+    pub fn restart(&self) {
+        log::warn!("a transfer to a lost rank has not ended, so the endpoint is opened again");
+        if let Err(error) = self.link.restart() {
+            self.aborted.store(true, Relaxed);
+            self.driver.endpoint_closed(&error);
+            self.stop_agent();
+        }
     }
 
-    /// Whether [`Self::abort`] has taken every buffer back, so that any thread may reuse its own.
-    pub fn is_aborted(&self) -> bool {
-        self.aborted.load(Acquire)
+    /// Whether the endpoint has closed for good, so that a new window needs another.
+    pub(super) fn is_aborted(&self) -> bool {
+        self.aborted.load(Relaxed)
     }
 
-    fn stop_agent(&self) {
+    /// Another rank may still need this one's last message of a barrier, or its acknowledgement.
+    pub(super) fn drain(&self) {
+        let (deadline, backoff) = (Instant::now() + DRAIN, Backoff::new());
+        self.driver.prompt_all();
+        let is_drained = || self.driver.is_delivered() && self.link.is_drained();
+        while !is_drained() && !self.is_aborted() && Instant::now() < deadline {
+            if !self.service.poll() {
+                backoff.snooze();
+            }
+        }
+    }
+
+    /// Whether this is not a forked child of the process that opened it.
+    pub(super) fn is_of_this_process(&self) -> bool {
+        self.pid == std::process::id()
+    }
+
+    pub(super) fn stop_agent(&self) {
         // A forked child has no agent to wait for.
-        if self.pid == std::process::id()
+        if self.is_of_this_process()
             && let Some(agent) = self.agent.lock().take()
         {
             self.stop.store(true, Relaxed);
@@ -108,71 +164,5 @@ impl Network {
 impl Drop for Network {
     fn drop(&mut self) {
         self.stop_agent();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::OnceLock;
-    use std::time::Duration;
-
-    use super::super::link::{Done, Endpoint, Failure, Message, Transfer};
-    use super::*;
-
-    /// Carries nothing, and notes what its network says while it is being aborted.
-    #[derive(Default)]
-    struct Witness {
-        network: OnceLock<Weak<Network>>,
-        said_aborted: OnceLock<bool>,
-    }
-
-    // SAFETY: it touches no memory.
-    unsafe impl Link for Witness {
-        fn name(&self) -> &str {
-            "witness"
-        }
-        fn address(&self) -> &[u8] {
-            &[]
-        }
-        fn resolve(&self, _: &[u8]) -> Result<Endpoint> {
-            unreachable!()
-        }
-        fn max_message(&self) -> usize {
-            4096
-        }
-        fn max_transfer(&self) -> usize {
-            4096
-        }
-        fn send(&self, _: Endpoint, _: Message<'_>) -> Result<bool, Failure> {
-            unreachable!()
-        }
-        unsafe fn register(&self, _: *mut u8, _: usize) -> Result<Registration> {
-            unreachable!()
-        }
-        unsafe fn transfer(&self, _: Transfer, _: Done) -> Result<Option<Done>> {
-            unreachable!()
-        }
-        fn poll(&self, _: &mut dyn FnMut(&[u8])) -> bool {
-            false
-        }
-        fn is_drained(&self) -> bool {
-            true
-        }
-        fn wait(&self, _: Duration) {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        fn wake(&self) {}
-        fn abort(&self) {
-            self.said_aborted.get_or_init(|| self.network.wait().upgrade().unwrap().is_aborted());
-        }
-    }
-
-    #[test]
-    fn it_is_not_aborted_until_the_link_has_let_go_of_the_buffers() {
-        let link = Arc::<Witness>::default();
-        let network = Arc::new(Network::start(Arc::default(), link.clone()).unwrap());
-        link.network.set(Arc::downgrade(&network)).unwrap();
-        network.abort();
-        assert_eq!((link.said_aborted.get(), network.is_aborted()), (Some(&false), true));
     }
 }

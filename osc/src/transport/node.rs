@@ -3,16 +3,16 @@
 //!
 //! A neighbour stays open and mapped for as long as it lives, so that later windows cost no system call.
 
+use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use shm_segment::{Block, Handle, Heap, Segment};
 
-use super::mailbox::Outbox;
 use crate::inject::{self, Step};
-use crate::protocol::Padded;
 use crate::protocol::bell::Bell;
 use crate::{Error, Result};
 
@@ -29,9 +29,9 @@ pub struct Root {
     /// How many of them have ever been used.
     pub(super) pin_count: AtomicU64,
     /// The mailbox's agent sleeps here.
-    pub(super) bell: Padded<Bell<AtomicU64>>,
+    pub(super) bell: CachePadded<Bell<AtomicU64>>,
     /// A sender announces its new queue here.
-    pub(super) door: Padded<AtomicU64>,
+    pub(super) new_queue: CachePadded<AtomicU64>,
 }
 
 /// A process of this node, perhaps this one.
@@ -42,7 +42,6 @@ pub struct Neighbour {
     root_offset: u64,
     root: *const Root,
     copies: OnceLock<bool>,
-    pub(super) outbox: Mutex<Option<Outbox>>,
 }
 
 // SAFETY: the pointer is to atomics in a mapping that lives as long as the value.
@@ -58,6 +57,22 @@ pub fn random() -> Result<u64> {
     let fill = || rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty());
     rustix::io::retry_on_intr(fill).map_err(|errno| Error::system("getrandom", errno))?;
     Ok(u64::from_ne_bytes(bytes).max(1))
+}
+
+/// FNV-1a, which is the same in ranks that were built by different compilers.
+pub fn stable_hash(value: impl Hash) -> u64 {
+    struct Fnv(u64);
+    impl Hasher for Fnv {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+        }
+        fn finish(&self) -> u64 {
+            self.0
+        }
+    }
+    let mut hasher = Fnv(0xcbf2_9ce4_8422_2325);
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 impl Neighbour {
@@ -98,7 +113,7 @@ impl Neighbour {
     fn new(segment: Option<Segment>, root_offset: u64) -> Result<Self> {
         let heap = Heap::global()?;
         let root = segment.as_ref().unwrap_or(heap.segment()).pointer(root_offset, size_of::<Root>())?.cast();
-        Ok(Self { segment, heap, root_offset, root, copies: OnceLock::new(), outbox: Mutex::new(None) })
+        Ok(Self { segment, heap, root_offset, root, copies: OnceLock::new() })
     }
 
     /// Its heap, as mapped here.

@@ -4,18 +4,18 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use shm_segment::{Block, Heap};
 
 use super::node::Neighbour;
-use crate::protocol::Padded;
 use crate::protocol::pin::Slot;
 use crate::{Error, Result};
 
 /// How many live threads of a process may have used dynamic windows.
 const THREADS: usize = 4096;
 
-type Entry = Padded<Slot<AtomicU64>>;
+type Entry = CachePadded<Slot<AtomicU64>>;
 
 struct Pool {
     block: Block,

@@ -9,67 +9,17 @@
 #![allow(clippy::missing_safety_doc, reason = "it is the same for all, and stands above")]
 
 use std::ptr::{null, null_mut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use shm_segment::Place;
-
-use super::Core;
-use super::layouts::Layouts;
+use super::core::Core;
+use super::layouts::{Layouts, Side};
 use super::peer::Peer;
+use super::pending::{Pending, Report};
 use crate::ops::copy;
 use crate::ops::layout::Layout;
 use crate::ops::reduce::{Kind, MAX_ELEMENT, Reduction};
 use crate::ops::update::{self, Action};
 use crate::protocol::stripes::LINE;
-use crate::transport::faults::Waiter;
-use crate::transport::pins;
 use crate::{Error, Rank, Result};
-
-/// An operation that may still be using its local buffers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pending {
-    pub(super) rank: Rank,
-    /// In the channel to that rank, or 0.
-    pub(super) number: u64,
-    /// The name under which a fault is kept for it.
-    pub(super) waiter: Option<Waiter>,
-}
-
-/// Who hears of it if the target refuses an operation's fetch.
-#[derive(Clone, Copy, Debug)]
-pub enum Report {
-    /// The calls that complete it: a flush, or the end of the epoch.
-    AtFlush,
-    /// Only [`Core::wait_for`], on its [`Pending`].
-    ToWaiter,
-    /// Only [`Core::wait_for_scope`], with this name.
-    ToScope(Waiter),
-}
-
-impl Report {
-    #[inline(always)]
-    pub(super) fn waiter(self, action: &Action) -> Option<Waiter> {
-        match self {
-            Self::AtFlush => None,
-            Self::ToWaiter => action.fetches().then(Waiter::unique),
-            Self::ToScope(scope) => Some(scope),
-        }
-    }
-}
-
-impl Pending {
-    /// An operation that has finished with its buffers.
-    pub const DONE: Self = Self { rank: 0, number: 0, waiter: None };
-
-    /// Whether it finished with them before its call returned.
-    #[inline(always)]
-    pub fn is_done(&self) -> bool {
-        self.number == 0
-    }
-}
-
-/// A local buffer, and the part of it that an operation uses.
-pub type Side<'a> = (*mut u8, &'a Layout);
 
 impl Core {
     /// Calls `run` with the target's address and byte offset, if the access is allowed, in bounds and mapped.
@@ -82,7 +32,7 @@ impl Core {
         len: usize,
         run: impl FnOnce(&Peer, *mut u8, u64) -> bool,
     ) -> bool {
-        let Some(peer) = self.peers.cached(rank) else { return false };
+        let Some(peer) = self.common.members.cached_peer(rank) else { return false };
         let Some(offset) = displacement.checked_mul(peer.unit) else { return false };
         self.try_mapped(
             peer,
@@ -91,34 +41,6 @@ impl Core {
             #[inline(always)]
             |target| run(peer, target, offset),
         ) == Some(true)
-    }
-
-    /// Calls `run` with the address of `len` bytes at `offset`, if the access is allowed and they are all mapped.
-    /// In a dynamic window it looks only at the region that was last used.
-    #[inline(always)]
-    pub(super) fn try_mapped<R>(
-        &self,
-        peer: &Peer,
-        offset: u64,
-        len: usize,
-        run: impl FnOnce(*mut u8) -> R,
-    ) -> Option<R> {
-        let (target, _pinned) = match peer.mapped.locate(offset, len) {
-            Some(target) => (target, None),
-            None => {
-                // SAFETY: a table entry lasts as long as its window.
-                let node = unsafe { peer.hint.load(Acquire).as_ref() }?;
-                let (region, pinned) = node.enter(pins::current()?, self.fences)?;
-                let into = offset.wrapping_sub(region.shared_start);
-                if into >= region.shared_len || len as u64 > region.shared_len - into {
-                    return None;
-                }
-                // SAFETY: only a peer on this node has a hint, and its `local` keeps its heap open.
-                let heap = unsafe { &*peer.heap.load(Relaxed) };
-                (heap.at(Place(region.shared_offset))?.wrapping_add(into as usize), Some(pinned))
-            }
-        };
-        if self.epoch.admit(&peer.access) { Some(run(target)) } else { None }
     }
 
     /// Copies `len` bytes to the target.
@@ -139,7 +61,7 @@ impl Core {
             }) {
                 return Ok(Pending::DONE);
             }
-            self.route_block(rank, displacement, &Action::Put, origin, null_mut(), len, report)
+            self.route_put(rank, displacement, origin, len, report)
         }
     }
 
@@ -252,12 +174,6 @@ impl Core {
         let Ok(_held) = local.control.head().stripes.try_line(offset, self.holder()) else { return false };
         update();
         true
-    }
-
-    /// What this rank writes in a stripe that it holds.
-    #[inline(always)]
-    pub(super) fn holder(&self) -> u64 {
-        self.rank as u64 + 1
     }
 
     /// Any operation but compare-and-swap, through layouts whose elements are `scale` bytes. A side that the action

@@ -5,21 +5,24 @@
 use std::slice;
 use std::sync::atomic::AtomicU64;
 
-use crate::protocol::Padded;
+use crossbeam_utils::CachePadded;
+
 use crate::protocol::barrier::Barrier;
 use crate::protocol::flags::Flags;
 use crate::protocol::lock::Lock;
 use crate::protocol::notify::Counter;
 use crate::protocol::regions;
+use crate::protocol::standing::{Claim, Standing};
 use crate::protocol::stripes::Stripes;
 
 /// The part whose size is fixed.
 #[repr(C)]
 pub(super) struct Head {
-    pub(super) lock: Padded<Lock<AtomicU64>>,
-    /// 0, or the [`crate::transport::wire::Loss`] that has made the owner give up.
-    pub(super) lost: Padded<AtomicU64>,
-    pub(super) table: Padded<regions::Header<AtomicU64>>,
+    pub(super) lock: CachePadded<Lock<AtomicU64>>,
+    pub(super) standing: CachePadded<Standing<AtomicU64>>,
+    /// 0, or why a rank on another node will never release the lock.
+    pub(super) lost_holder: CachePadded<AtomicU64>,
+    pub(super) table: CachePadded<regions::Header<AtomicU64>>,
     pub(super) stripes: Stripes<AtomicU64>,
 }
 
@@ -37,13 +40,15 @@ pub(super) enum Part {
     Watchers,
     /// The node's barrier. Only its first rank's are used.
     Seats,
+    /// The owner's claim on each neighbour's lock, by seat. Its bell is not used.
+    Claims,
 }
 
 /// What decides the size of the parts. It is the same for all ranks of a node.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
     /// The offset of each [`Part`], then that of the counters.
-    starts: [u32; 6],
+    starts: [u32; 7],
     counters: u32,
 }
 
@@ -52,15 +57,15 @@ pub(super) const ALIGN: usize = align_of::<Head>();
 impl Shape {
     pub(super) fn new(ranks: usize, node_ranks: usize, counters: u32) -> Self {
         let (all, node) = (ranks.div_ceil(64), node_ranks.div_ceil(64));
-        let mut starts = [size_of::<Head>() as u32; 6];
-        for (part, words) in [2 * all, all, node, node, 2 * (node_ranks + 1)].into_iter().enumerate() {
+        let mut starts = [size_of::<Head>() as u32; 7];
+        for (part, words) in [2 * all, all, node, node, 2 * (node_ranks + 1), node_ranks].into_iter().enumerate() {
             starts[part + 1] = starts[part] + ((1 + words) * 8).next_multiple_of(ALIGN) as u32;
         }
         Self { starts, counters }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.starts[5] as usize + self.counters as usize * size_of::<Padded<Counter<AtomicU64>>>()
+        self.starts[6] as usize + self.counters as usize * size_of::<CachePadded<Counter<AtomicU64>>>()
     }
 }
 
@@ -110,9 +115,17 @@ impl Control {
         Barrier { bell, seats: words.as_chunks().0 }
     }
 
+    /// The owner's claim on the lock of the rank at `seat`.
     #[inline(always)]
-    pub(super) fn counters(&self) -> &[Padded<Counter<AtomicU64>>] {
+    pub(super) fn claim(&self, seat: usize) -> &Claim<AtomicU64> {
+        let word = &self.flags(Part::Claims).words[seat];
+        // SAFETY: a claim is a transparent wrapper of one word.
+        unsafe { &*std::ptr::from_ref(word).cast() }
+    }
+
+    #[inline(always)]
+    pub(super) fn counters(&self) -> &[CachePadded<Counter<AtomicU64>>] {
         // SAFETY: they end the block.
-        unsafe { self.at(self.shape.starts[5], self.shape.counters as usize) }
+        unsafe { self.at(self.shape.starts[6], self.shape.counters as usize) }
     }
 }

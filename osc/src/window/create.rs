@@ -2,100 +2,37 @@
 //!
 //! What a step makes is a value that releases itself, so a failure unwinds on its own.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, Zeroable};
+use osc_exchange::Token;
 use shm_segment::{Block, Capacity, FileMapping, Handle, Heap};
 
-use super::collective::Rounds;
+use super::common::Common;
 use super::control::{self, Control, Shape};
-use super::directory::{Directory, Local, Mapped};
+use super::core::Core;
+use super::directory::{Directory, LONGEST_ENTRY, Local, Mapped, endpoint_entry};
+use super::fence::Fence;
+use super::free::Window;
 use super::gather::{Stamped, gather_bytes};
-use super::lenient::Leniency;
+use super::kinds::{Flavour, Memory, Spec};
+use super::leniency::Leniency;
+use super::locks::Locks;
+use super::members::{Identity, Members, Ways};
 use super::memory::{Exposure, Owner, Reach};
+use super::pscw::Pscw;
+use super::regions::Regions;
+use super::retired::{self, Ending};
+use super::serve::Server;
 use super::survey::Survey;
 use super::wait::Waiting;
-use super::{Core, Flavour, Peers, Window, free};
 use crate::bootstrap::Bootstrap;
 use crate::inject::{self, Step};
+use crate::protocol::epoch::Epoch;
 use crate::settings::{NodePath, Transport};
-use crate::transport::link::MAX_ADDRESS;
-use crate::transport::network::Network;
 use crate::transport::node::Neighbour;
 use crate::transport::port::Port;
-use crate::transport::wire::{Header, Purpose};
 use crate::{Error, Rank, Result};
-
-/// The memory that a rank brings to a window.
-#[derive(Debug)]
-#[allow(missing_docs, reason = "lengths are in bytes")]
-pub enum Memory {
-    /// New and zeroed.
-    Allocate { len: usize },
-    /// The same, and mapped by all. It is contiguous if any rank asks for that.
-    Shared { len: usize, contiguous: bool },
-    /// A block of the shared heap. The window drops its reference once nobody can write to it any more.
-    Block(Arc<Block>),
-    /// Any memory of the caller's.
-    Raw { base: *mut u8, len: usize },
-    /// A range of the caller's addresses, of which only some are mapped. Each access is checked when it is made.
-    Unbounded { base: *mut u8, len: usize },
-    /// A file, which is made if it is missing.
-    File { path: PathBuf, len: usize },
-    /// None yet.
-    Dynamic,
-    /// What should have been a block. Creation fails with this, on all ranks.
-    Unavailable(Error),
-}
-
-impl From<Result<Arc<Block>>> for Memory {
-    fn from(block: Result<Arc<Block>>) -> Self {
-        block.map_or_else(Self::Unavailable, Self::Block)
-    }
-}
-
-impl Memory {
-    pub(super) fn flavour(&self) -> Flavour {
-        match self {
-            Self::Allocate { .. } => Flavour::Allocated,
-            Self::Shared { .. } => Flavour::Shared,
-            Self::Block(_) | Self::Raw { .. } | Self::Unbounded { .. } | Self::Unavailable(_) => Flavour::Created,
-            Self::File { .. } => Flavour::File,
-            Self::Dynamic => Flavour::Dynamic,
-        }
-    }
-
-    pub(super) fn len(&self) -> usize {
-        match *self {
-            Self::Allocate { len }
-            | Self::Shared { len, .. }
-            | Self::Raw { len, .. }
-            | Self::Unbounded { len, .. }
-            | Self::File { len, .. } => len,
-            Self::Block(ref block) => block.len(),
-            Self::Dynamic | Self::Unavailable(_) => 0,
-        }
-    }
-}
-
-/// One rank's arguments.
-#[derive(Debug)]
-pub struct Spec {
-    /// What it exposes.
-    pub memory: Memory,
-    /// The bytes in one step of a displacement at this rank; 1 for a dynamic window.
-    pub unit: usize,
-    /// The least alignment of new memory.
-    pub align: usize,
-    /// Names the element type. Equal on all ranks.
-    pub element: String,
-    /// The number of notification counters. Equal on all ranks.
-    pub counters: u32,
-    /// Whether it may tolerate each [`Lapse`](super::Lapse). Never for safe code: other ranks can then reach any memory.
-    pub lenient: bool,
-}
 
 /// How to reach a rank.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -120,7 +57,7 @@ struct Card {
 struct Own {
     exposure: Exposure,
     control: Block,
-    network: Option<Arc<Network>>,
+    ways: Ways,
     leniency: Leniency,
 }
 
@@ -136,7 +73,7 @@ impl Window {
     /// [`Memory::Raw`] stays valid until [`Window::free`] has succeeded, or else for good. Until then, any memory of
     /// the window is touched only in ways that tolerate races, or while no operation can reach it.
     pub unsafe fn create(group: &dyn Bootstrap, spec: Spec) -> Result<Self> {
-        free::reap();
+        retired::reap();
         let port = group.port().unwrap_or_else(|| Port::global().clone());
         let survey = Survey::take(group, &spec)?;
         let group = &Stamped(group, survey.token);
@@ -153,20 +90,35 @@ impl Window {
             Err(cause) => {
                 let error = gather_bytes(group, Err(&cause), 0).err().filter(|error| *error != cause);
                 // If the exchange broke, the neighbours have not heard, and will raise their flags in this block.
-                error.is_some().then(|| std::mem::forget(own.control));
+                if error.is_some() {
+                    std::mem::forget(own.control);
+                }
                 return Err(error.unwrap_or(cause));
             }
         };
-        let window = Window(Arc::new(Core::new(group, &survey, directory, flavour, own, port)));
-        window.port.insert(window.header.token, window.0.clone());
+        let window = Window(Arc::new(Core::new(group, &survey, directory, flavour, own)));
+        window.start_serving();
         if let Err(error) = gather_bytes(group, Ok(&[]), 0) {
             // If the exchange itself broke, some rank may think that it has a window.
-            let agreed = matches!(error, Error::OnRank { .. });
-            [&window.freed, &window.stillborn].iter().for_each(|flag| flag.store(agreed, Relaxed));
+            if matches!(error, Error::OnRank { .. }) {
+                window.ending.get_or_init(|| Ending::CreationFailed);
+            }
             return Err(error);
         }
         window.announce(survey.settings.log);
         Ok(window)
+    }
+
+    fn start_serving(&self) {
+        let members = &self.common.members;
+        let regions = match members.flavour() {
+            Flavour::Dynamic => osc_exchange::Regions::Dynamic,
+            _ => osc_exchange::Regions::Fixed,
+        };
+        let server = Arc::new(Server(self.0.clone()));
+        for driver in members.drivers() {
+            driver.open_window(members.token(), members.rank(), regions, server.clone());
+        }
     }
 }
 
@@ -234,16 +186,16 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
         file_fd: file.map_or(0, |file| file.fd),
         path: PATHS.iter().take_while(|&&other| other != path).count() as u32,
     };
-    Ok((card, Own { exposure, control, network, leniency }))
+    let ways = Ways { port: port.clone(), mailbox: port.mailbox()?.clone(), network };
+    Ok((card, Own { exposure, control, ways, leniency }))
 }
 
 /// Every rank's card; and if there are several nodes, their addresses.
 fn exchange(group: &dyn Bootstrap, survey: &Survey, exposed: &Result<(Card, Own)>) -> Result<(Vec<Card>, Addresses)> {
-    let network = exposed.as_ref().ok().and_then(|(_, own)| own.network.as_ref());
-    let address =
-        network.map_or(Vec::new(), |network| [&[network.link.address().len() as u8], network.link.address()].concat());
+    let network = exposed.as_ref().ok().and_then(|(_, own)| own.ways.network.as_ref());
+    let address = network.map_or(Vec::new(), |network| endpoint_entry(network));
     let mine = exposed.as_ref().map(|(card, _)| [bytemuck::bytes_of(card), &address].concat());
-    let len = size_of::<Card>() + if survey.leaders.len() > 1 { 1 + MAX_ADDRESS } else { 0 };
+    let len = size_of::<Card>() + if survey.leaders.len() > 1 { LONGEST_ENTRY } else { 0 };
     let all = gather_bytes(group, mine.as_deref().map_err(|error| *error), len)?;
     let records = all.chunks(len).map(|record| record.split_at(size_of::<Card>()));
     let addresses = network.map_or_else(Addresses::default, |network| {
@@ -279,7 +231,7 @@ fn directory(
                 heap.reserve(next_shared, len as usize)?;
             }
             next_shared += len;
-        } else if rank == me && !own.leniency.unbounded {
+        } else if rank == me && !own.leniency.is_unbounded() {
             mapped = Mapped { start: 0, len, pointer: own.exposure.base() };
         } else if card.shared_len != 0 && card.file_inode != 0 {
             let mapping = FileMapping::open(Handle { pid: card.pid, fd: card.file_fd, inode: card.file_inode })?;
@@ -292,7 +244,7 @@ fn directory(
         // SAFETY: its owner made the block in this shape, and keeps it until this rank has departed.
         let control = unsafe { Control::new(process.segment().pointer(card.control, shape.bytes())?, shape) };
         let path = PATHS[card.path as usize % PATHS.len()];
-        node.push(Local { control, process, rank, mapped, address: card.address, path, _file: file });
+        node.push(Local { control, process, rank, seat: node.len(), mapped, address: card.address, path, _file: file });
     }
     let uniform = survey.extents.iter().all(|extent| *extent == survey.extents[0]);
     let extents = if uniform { survey.extents[..1].to_vec() } else { survey.extents.clone() };
@@ -300,53 +252,32 @@ fn directory(
     let directory =
         Directory { seat, node, contiguous: survey.contiguous.is_some(), extents, addresses, address_stride };
     // If every rank's link suits rank 0's, all suit each other.
-    own.network.as_ref().map_or(Ok(()), |network| network.link.check(directory.address(0)))?;
+    own.ways.network.as_ref().map_or(Ok(()), |network| network.link.check(directory.endpoint(0).1))?;
     Ok(directory)
 }
 
 impl Core {
-    fn new(
-        group: &dyn Bootstrap,
-        survey: &Survey,
-        directory: Directory,
-        flavour: Flavour,
-        own: Own,
-        port: Arc<Port>,
-    ) -> Self {
-        let (rank, size) = (group.own_rank(), group.rank_count());
-        Self {
-            peers: Peers::new(size as usize, survey.settings.peer_array),
-            epoch: Default::default(),
-            rank,
-            size,
-            flavour,
-            fences: survey.fences,
-            control: directory.me().control,
-            directory,
+    fn new(group: &dyn Bootstrap, survey: &Survey, directory: Directory, flavour: Flavour, own: Own) -> Self {
+        let identity =
+            Identity { token: Token(survey.token), flavour, rank: group.own_rank(), size: group.rank_count() };
+        let common = Common {
+            members: Members::new(identity, directory, own.ways, survey.settings.peer_array),
+            epoch: Epoch::default(),
             waiting: Waiting::new(survey, group.idle_hook()),
             leniency: own.leniency,
-            rounds: Rounds::new(&survey.leaders, rank),
-            groups: Default::default(),
-            locked_ranks: 0.into(),
-            remote: Default::default(),
-            inbound: Default::default(),
-            regions: Default::default(),
-            header: Header {
-                token: survey.token,
-                number: 0,
-                source: rank,
-                sequence: 0,
-                purpose: Purpose::Ping,
-                flags: 0,
-            },
-            freed: false.into(),
-            // This rank's own part of a contiguous window is in the first rank's heap.
-            views_lent: survey.contiguous.is_some().into(),
-            stillborn: false.into(),
+            settings: survey.settings,
+        };
+        Self {
+            common,
+            locks: Locks::default(),
+            fence: Fence::new(&survey.leaders, identity.rank),
+            pscw: Pscw::default(),
+            regions: Regions::new(survey.fences),
             exposure: Some(own.exposure),
             control_block: Some(own.control),
-            network: own.network,
-            port,
+            // This rank's own part of a contiguous window is in the first rank's heap.
+            has_lent_views: survey.contiguous.is_some().into(),
+            ending: OnceLock::new(),
         }
     }
 }

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use osc_exchange::ProcessId;
 use shm_segment::FileMapping;
 
 use super::control::Control;
 use crate::Rank;
 use crate::settings::NodePath;
+use crate::transport::link::MAX_ADDRESS;
+use crate::transport::network::{INCARNATION, Network, process_named};
 use crate::transport::node::Neighbour;
 
 /// The part of a target's window that this process can address.
@@ -41,6 +44,8 @@ pub(super) struct Local {
     pub(super) control: Control,
     pub(super) process: Arc<Neighbour>,
     pub(super) rank: Rank,
+    /// Its place among the ranks of the node.
+    pub(super) seat: usize,
     pub(super) mapped: Mapped,
     /// Where its window starts in its own address space.
     pub(super) address: u64,
@@ -58,7 +63,7 @@ pub(super) struct Directory {
     pub(super) contiguous: bool,
     /// Each rank's size and displacement unit; just one pair if all are the same.
     pub(super) extents: Vec<(u64, u64)>,
-    /// Each rank's network address, after a byte that gives its length. Empty on one node.
+    /// Each rank's [`endpoint_entry`], padded to one length. Empty on one node.
     pub(super) addresses: Arc<[u8]>,
     pub(super) address_stride: usize,
 }
@@ -76,8 +81,18 @@ impl Directory {
         *self.extents.get(rank as usize).unwrap_or(&self.extents[0])
     }
 
-    pub(super) fn address(&self, rank: Rank) -> &[u8] {
+    /// What a rank is called on the network, and its address there.
+    pub(super) fn endpoint(&self, rank: Rank) -> (ProcessId, &[u8]) {
         let entry = &self.addresses[rank as usize * self.address_stride..];
-        &entry[1..][..entry[0].into()]
+        let name = &entry[1..][..entry[0].into()];
+        (process_named(name), &name[INCARNATION..])
     }
+}
+
+/// The longest [`endpoint_entry`].
+pub(super) const LONGEST_ENTRY: usize = 1 + INCARNATION + MAX_ADDRESS;
+
+/// A byte that gives the length of the network's name for this process, and that name.
+pub(super) fn endpoint_entry(network: &Network) -> Vec<u8> {
+    [&[network.name().len() as u8], network.name()].concat()
 }

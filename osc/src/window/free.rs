@@ -1,57 +1,39 @@
 //! The end of a window.
 //!
-//! `free` drains this rank's operations and runs a barrier, with the agent still serving. The drop then takes the
-//! window off the port, deregisters regions and data, releases peers, and lets the memory go.
-//!
-//! Nothing that a neighbour could still touch is reused. Each rank's last act is to raise its flag in each
-//! neighbour's control block, and a block waits in the graveyard until all its flags are raised or their ranks dead.
-//! After a successful `free` only the control block need wait; after any other end, all the memory does.
-//! Loom models: `free`, `completion`.
+//! `free` completes this rank's operations and runs a barrier, with the agent still serving. The drop then takes the
+//! window from its drivers, deregisters regions and data, and lets the memory go. After a successful `free` only the
+//! control block has to wait for the neighbours; after any other end, all the memory does. Loom models: `free`,
+//! `completion`.
 
+use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
-use parking_lot::Mutex;
-use shm_segment::Block;
-
-use super::collective::Call;
-use super::control::{Control, Part};
+use super::control::Part;
+use super::core::Core;
 use super::directory::Mapped;
+use super::fence::Call;
+use super::flush;
+use super::kinds::Flavour;
+use super::leniency::Lapse;
 use super::memory::{Exposure, Owner};
-use super::{Core, Flavour, Window};
+use super::remote::Remote;
+use super::retired::{self, Ending, Registered, Retired};
 use crate::protocol::epoch::Mode;
-use crate::transport::link::{Link, Registration};
-use crate::transport::node::Neighbour;
+use crate::transport::driver::{KeysAre, OnRelease};
 use crate::{Error, Result};
 
-/// Asking whether a process is alive is a system call, so a grave's ranks get this long to leave by themselves.
-const PATIENCE: Duration = Duration::from_millis(10);
+/// A window. Dropping it without [`Window::free`] never waits, and tells the other ranks that this one is lost.
+pub struct Window(pub(super) Arc<Core>);
 
-struct Grave {
-    control: Control,
-    /// By seat.
-    ranks: Vec<Arc<Neighbour>>,
-    /// A network write that has begun can go on after deregistration, until the link closes.
-    link: Option<Weak<dyn Link>>,
-    dug: Instant,
-    /// A provider may answer a transfer with a dead key by closing the connection, which other windows share.
-    _registrations: Vec<Registration>,
-    _blocks: Vec<Block>,
-    _memory: Vec<Owner>,
-}
+impl Deref for Window {
+    type Target = Core;
 
-static GRAVEYARD: Mutex<Vec<Grave>> = Mutex::new(Vec::new());
-
-/// Releases the memory of ended windows that nobody can touch any more.
-pub fn reap() {
-    GRAVEYARD.lock().retain(|grave| {
-        let departed = grave.control.flags(Part::Departed);
-        let present = |(seat, rank): (usize, &Arc<Neighbour>)| {
-            !departed.get(seat) && (grave.dug.elapsed() < PATIENCE || rank.is_alive())
-        };
-        grave.link.as_ref().is_some_and(|link| link.strong_count() != 0) || grave.ranks.iter().enumerate().any(present)
-    });
+    #[inline(always)]
+    fn deref(&self) -> &Core {
+        &self.0
+    }
 }
 
 impl Window {
@@ -59,36 +41,68 @@ impl Window {
     ///
     /// It is refused, with the window as it was, while this rank has an epoch open.
     pub fn free(&mut self) -> Result<()> {
-        let before = self.claim_whole("free", Mode::Closed).or_else(|refusal| self.close_for_free(refusal))?;
-        let completed = self.complete_all();
-        self.meet(Call::Free, &completed, before)?;
-        self.epoch.set(Mode::Broken);
+        let before = match self.claim_whole("free", Mode::Closed) {
+            Ok(before) => before,
+            Err(refusal) => self.close_for_free(refusal)?,
+        };
+        let completed = flush::complete_all(&self.common);
+        self.fence.meet(&self.common, Call::Free, &completed, before)?;
+        self.common.epoch.set(Mode::Broken);
         self.check_counts()?;
-        self.freed.store(true, Relaxed);
+        self.ending.get_or_init(|| Ending::Freed);
         completed
     }
 
     /// Whether [`Self::free`] has ended all access, which it can have done while reporting an earlier operation.
     pub fn is_freed(&self) -> bool {
-        self.freed.load(Relaxed)
+        matches!(self.ending.get(), Some(Ending::Freed))
     }
 }
 
 impl Core {
+    /// Closes whatever is open, if the window tolerates that. Gives the claim as [`Core::claim_whole`] does.
+    #[cold]
+    fn close_for_free(&self, refusal: Error) -> Result<Mode> {
+        let mode = self.common.epoch.get();
+        if mode == Mode::Busy || !self.tolerates(Lapse::FreeInEpoch) {
+            return Err(refusal);
+        }
+        match mode {
+            Mode::LockAll => self.unlock_all()?,
+            Mode::Started => self.complete()?,
+            _ => {}
+        }
+        while let Some(rank) = self.common.locked_rank() {
+            self.unlock(rank)?;
+        }
+        // The barrier of the free ends the origins' accesses as well.
+        self.pscw.forget_post();
+        self.claim_whole("free", Mode::Fence)
+    }
+
     fn check_counts(&self) -> Result<()> {
-        let mut counts =
-            self.channels().map(|(peer, channel)| (peer.rank, channel.done.issued(), channel.done.completed()));
-        let unserved = || self.inbound.lock().unserved().map(|(rank, left)| (rank, left as u64, 0));
-        let unequal = counts.find(|counts| counts.1 != counts.2).or_else(unserved);
-        unequal.map_or(Ok(()), |(rank, issued, completed)| Err(Error::Unfinished { rank, issued, completed }))
+        for remote in Remote::all(&self.common) {
+            let (issued, completed) = remote.channel().counts();
+            if issued != completed {
+                return Err(Error::Unfinished { rank: remote.peer().rank, issued, completed });
+            }
+        }
+        let members = &self.common.members;
+        match members.network().and_then(|network| network.driver().unserved(members.token())) {
+            Some((rank, left)) => Err(Error::Unfinished { rank, issued: left as u64, completed: 0 }),
+            None => Ok(()),
+        }
     }
 
     /// Names a lock or epoch that will now never be closed, and lets those who wait for it know.
     pub(super) fn report_open_lock(&self, when: &str) {
-        if let Some(epoch) = self.open_epoch(self.epoch.get()).filter(|_| self.loss().is_none()) {
-            self.say(format_args!("has reached {when}, but {epoch}"));
-            self.leave();
-            self.epoch.set(Mode::Broken);
+        let common = &self.common;
+        if common.members.loss().is_none()
+            && let Some(epoch) = common.open_epoch(common.epoch.get())
+        {
+            common.members.say(format_args!("has reached {when}, but {epoch}"));
+            common.members.leave();
+            common.epoch.set(Mode::Broken);
         }
     }
 
@@ -97,25 +111,26 @@ impl Core {
     /// The program may have sent from or received into them, here or through its MPI. Their owner frees them in its
     /// own address space, which no cache in this one would see.
     fn withdraw_views(&self) {
-        if self.views_lent.load(Relaxed) {
-            let node = &self.directory.node;
-            for local in node {
-                let Mapped { pointer, len, .. } = local.mapped;
-                // A part lies in its own rank's heap, or in a contiguous window in the first rank's.
-                let heaps = [local, &node[0]];
-                let owner = heaps.iter().find(|owner| owner.process.segment().offset_of(pointer.addr()).is_some());
-                if let Some(owner) = owner.filter(|owner| owner.rank != self.rank) {
-                    owner.process.segment().forget_pages(pointer.addr(), len as usize);
-                }
+        if !self.has_lent_views.load(Relaxed) {
+            return;
+        }
+        let node = &self.common.members.directory().node;
+        for local in node {
+            let Mapped { pointer, len, .. } = local.mapped;
+            // A part lies in its own rank's heap, or in a contiguous window in the first rank's.
+            let heaps = [local, &node[0]];
+            let owner = heaps.iter().find(|owner| owner.process.segment().offset_of(pointer.addr()).is_some());
+            if let Some(owner) = owner.filter(|owner| owner.rank != self.rank()) {
+                owner.process.segment().forget_pages(pointer.addr(), len as usize);
             }
         }
     }
 
     /// Keeps an allocated window's memory registered for the next one.
     fn recycle(&self, mut exposure: Exposure) {
-        if let (Flavour::Allocated, Some(network)) = (self.flavour, &self.network)
-            && let (Some(registration), Some(Owner::Block(block))) =
-                (exposure.registration.take(), exposure.owner.take())
+        if let (Flavour::Allocated, Some(network)) = (self.flavour(), self.common.members.network())
+            && let Some(registration) = exposure.registration.take()
+            && let Some(Owner::Block(block)) = exposure.owner.take()
         {
             network.keep_spare(registration, block);
         }
@@ -124,48 +139,67 @@ impl Core {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        if !self.is_freed() {
+        let members = &self.common.members;
+        let mut ending = osc_exchange::Ending::Freed;
+        let mut on_release = None;
+        if let Ending::Abandoned(keys) = self.ending.get_or_init(|| Ending::Abandoned(Arc::default())) {
             self.report_open_lock("the drop of the window");
-            self.leave();
             // Only a forgotten request can still have a buffer with the network, and that buffer has been leaked.
-            self.channels().for_each(|(_, channel)| _ = channel.cancel());
+            members.leave();
+            self.fence.inform_listeners(members);
+            ending = osc_exchange::Ending::Abandoned;
+            on_release = Some(reap_on_release(keys.clone()));
         }
-        self.port.remove(self.header.token);
+        members.mailbox().close_window(members.token(), ending, None);
+        if let Some(network) = members.network() {
+            network.driver().close_window(members.token(), ending, on_release);
+        }
     }
+}
+
+fn reap_on_release(cell: Arc<OnceLock<KeysAre>>) -> OnRelease {
+    Box::new(move |keys| {
+        cell.get_or_init(|| keys);
+        retired::reap();
+    })
 }
 
 impl Drop for Core {
     fn drop(&mut self) {
         self.withdraw_views();
-        let (regions, mut memory, mut blocks) = std::mem::take(self.regions.get_mut()).dismantle();
-        let (own, mut registrations) = (self.exposure.take(), Vec::new());
-        if *self.freed.get_mut() {
-            drop((regions, memory.drain(..)));
-            own.into_iter().for_each(|exposure| self.recycle(exposure));
-        } else {
-            for mut exposure in regions.into_iter().chain(own) {
-                registrations.extend(exposure.registration.take());
-                memory.extend(exposure.abandon());
+        let (regions, mut memory, mut blocks) = self.regions.dismantle();
+        let own = self.exposure.take();
+        let members = &self.common.members;
+        let mut registered = None;
+        match self.ending.get() {
+            Some(Ending::Abandoned(keys)) => {
+                let mut registrations = Vec::new();
+                for mut exposure in regions.into_iter().chain(own) {
+                    registrations.extend(exposure.registration.take());
+                    memory.extend(exposure.abandon());
+                }
+                if let Some(network) = members.network().filter(|_| !memory.is_empty()) {
+                    let link = Arc::downgrade(&network.link);
+                    registered = Some(Registered { keys: keys.clone(), link, registrations });
+                }
             }
+            Some(Ending::Freed) => {
+                drop(regions);
+                memory.clear();
+                if let Some(exposure) = own {
+                    self.recycle(exposure);
+                }
+            }
+            // The rank that failed has released its control block, so no flag may be raised there.
+            Some(Ending::CreationFailed) | None => return,
         }
-        // No rank has had the window, and the one that failed has released its control block.
-        if *self.stillborn.get_mut() {
-            return;
+        let directory = members.directory();
+        for local in &directory.node {
+            local.control.flags(Part::Departed).raise(directory.seat);
         }
         blocks.extend(self.control_block.take());
-        let node = &self.directory.node;
-        node.iter().for_each(|local| local.control.flags(Part::Departed).raise(self.directory.seat));
-        let ranks = node.iter().map(|local| local.process.clone()).collect();
-        let link = self.network.as_ref().filter(|_| !memory.is_empty()).map(|network| Arc::downgrade(&network.link));
-        GRAVEYARD.lock().push(Grave {
-            control: self.control,
-            ranks,
-            link,
-            dug: Instant::now(),
-            _registrations: registrations,
-            _blocks: blocks,
-            _memory: memory,
-        });
-        reap();
+        let neighbours = directory.node.iter().map(|local| local.process.clone()).collect();
+        Retired { control: *members.control(), neighbours, since: Instant::now(), registered, memory, _blocks: blocks }
+            .keep();
     }
 }

@@ -3,9 +3,10 @@
 //! Regular layouts are walked in step, as runs of equally spaced blocks. A list of many short blocks is walked alone,
 //! in a plain loop, so the other side is packed first where it has to be.
 
-use super::Core;
-use super::access::{Pending, Report, Side};
+use super::core::Core;
 use super::directory::Local;
+use super::pending::{Pending, Report};
+use super::remote::Remote;
 use super::route::Operation;
 use crate::ops::copy::Strided;
 use crate::ops::layout::Layout;
@@ -17,6 +18,34 @@ use crate::{Rank, Result};
 /// From this many blocks, and up to this many bytes in the average one, a list is worth a copy of the other side.
 const MANY_BLOCKS: usize = 32;
 const SHORT_BLOCK: usize = 256;
+
+/// How many bytes of packed copies a channel may have before the call that adds another waits.
+const MOST_STAGED: usize = 4 << 20;
+
+/// A local buffer, and the part of it that an operation uses.
+pub type Side<'a> = (*mut u8, &'a Layout);
+
+/// The packed copies of an operation's sides, which last until it is complete.
+struct Staging {
+    origin: Vec<u8>,
+    result: Vec<u8>,
+    /// Where the result goes, with the size of that layout's element.
+    unpack_to: Option<(*mut u8, Layout, usize)>,
+}
+
+// SAFETY: the pointer is to a result, which its operation has lent to whichever thread completes it.
+unsafe impl Send for Staging {}
+
+impl Staging {
+    /// # Safety
+    /// The operation is complete, and its result is still lent.
+    unsafe fn finish(self) {
+        if let Some((base, layout, scale)) = &self.unpack_to {
+            // SAFETY: the caller vouches for the result's blocks, and the copy is as long as they are.
+            unsafe { listed::unpack(*base, layout, *scale, self.result.as_ptr()) };
+        }
+    }
+}
 
 /// An operation whose layouts are of one length. A side that the action does not use has the target's layout.
 #[derive(Clone, Copy)]
@@ -81,24 +110,41 @@ impl Core {
             // SAFETY: the caller vouches for the local sides.
             return unsafe { self.run_layouts(rank, displacement, action, layouts, report) };
         }
-        let (packed, bytes) = (Layout::contiguous(layouts.target.len()), layouts.target.len() * layouts.scale);
-        let room = |wanted| Vec::<u8>::with_capacity(if wanted { bytes } else { 0 });
-        let (mut origin, mut result, mut staged) = (room(packs_origin), room(packs_result), layouts);
-        // SAFETY: the caller vouches for the local sides. Each copy has room for its side, and outlasts the wait.
-        unsafe {
-            if packs_origin {
-                listed::pack(layouts.origin.0, layouts.origin.1, layouts.scale, origin.as_mut_ptr());
-                staged.origin = (origin.as_mut_ptr(), &packed);
-            }
-            if packs_result {
-                staged.result = (result.as_mut_ptr(), &packed);
-            }
-            self.wait_for(self.run_layouts(rank, displacement, action, staged, Report::ToWaiter)?)?;
-            if packs_result {
-                listed::unpack(layouts.result.0, layouts.result.1, layouts.scale, result.as_ptr());
-            }
+        let packed = Layout::contiguous(layouts.target.len());
+        let bytes = layouts.target.len() * layouts.scale;
+        let mut staging = Staging { origin: Vec::new(), result: Vec::new(), unpack_to: None };
+        let mut staged = layouts;
+        if packs_origin {
+            staging.origin.reserve_exact(bytes);
+            // SAFETY: the caller vouches for the origin, and the copy has room for it.
+            unsafe { listed::pack(layouts.origin.0, layouts.origin.1, layouts.scale, staging.origin.as_mut_ptr()) };
+            staged.origin = (staging.origin.as_mut_ptr(), &packed);
         }
-        Ok(Pending::DONE)
+        if packs_result {
+            // What the target refuses is unpacked too, so it must be a value.
+            staging.result = vec![0; bytes];
+            staging.unpack_to = Some((layouts.result.0, layouts.result.1.clone(), layouts.scale));
+            staged.result = (staging.result.as_mut_ptr(), &packed);
+        }
+        // SAFETY: the caller vouches for the local sides. The copies stay put until the operation is complete.
+        let mut pending = unsafe { self.run_layouts(rank, displacement, action, staged, report) }?;
+        let (Some(last), Some(remote)) =
+            (pending.loan.last(), Remote::of(&self.common, self.common.members.known_peer(rank)))
+        else {
+            // SAFETY: the operation has finished with its buffers, within the call that lent them.
+            unsafe { staging.finish() };
+            return Ok(pending);
+        };
+        // SAFETY: the channel runs this before it lets anybody see the number complete, which ends the result's loan.
+        // Every piece of a fetch is lent until it is complete, so no piece has a later number.
+        let finish = Box::new(move || unsafe { staging.finish() });
+        if remote.channel().when_complete(last, bytes, finish) > MOST_STAGED {
+            remote.wait_until_complete(last)?;
+        }
+        if !action.fetches() {
+            pending = Pending::DONE;
+        }
+        Ok(pending)
     }
 
     /// # Safety
@@ -111,12 +157,12 @@ impl Core {
         layouts: Layouts<'_>,
         report: Report,
     ) -> Result<Pending> {
-        let (peer, Layouts { target, scale, .. }) = (self.peer(rank)?, layouts);
+        let (peer, Layouts { target, scale, .. }) = (self.common.members.peer(rank)?, layouts);
         let mut operation = Operation::new(peer, action, report);
         self.check_epoch(&mut operation)?;
         let (base, span) = (i128::from(displacement).saturating_mul(peer.unit.into()), target.span());
-        let reach = span.end.abs_diff(span.start).saturating_mul(scale);
-        let low = self.check_range(peer, base.saturating_add(span.start as i128 * scale as i128), reach)?;
+        let extent = span.end.abs_diff(span.start).saturating_mul(scale);
+        let low = self.check_range(peer, base.saturating_add(span.start as i128 * scale as i128), extent)?;
         // Offsets are checked as a whole, so the sums below may wrap on their way to the right value.
         let base = base as isize;
         if let Some(local) = &peer.local {
@@ -125,18 +171,18 @@ impl Core {
                 // SAFETY: the caller vouches for the local sides, and every block lies in the mapped span.
                 unsafe { self.apply_layouts(local, action, layouts, base, at_base) }
             };
-            if let Some(outcome) = self.try_mapped(peer, low, reach, whole) {
+            if let Some(outcome) = self.try_mapped(peer, low, extent, whole) {
                 return outcome.map(|()| Pending::DONE);
             }
         }
-        if self.check_attached(peer, low, reach).is_err() {
+        if self.check_attached(peer, low, extent).is_err() {
             // The gaps between blocks need not be attached.
             let each = |start: isize, len, _| self.check_attached(peer, start.wrapping_add(base) as u64, len);
             if let Err(refusal) = listed::for_each_block(target, scale, each) {
                 self.go_unattached(&mut operation, refusal)?;
             }
         }
-        self.epoch.admit(&peer.access);
+        self.common.epoch.admit(&peer.access);
 
         // SAFETY: the caller vouches for the local sides, and the target's blocks have been checked.
         let outcome = unsafe {
@@ -163,7 +209,7 @@ impl Core {
         // SAFETY: the caller vouches for every block.
         unsafe {
             match layouts.packed_sides(action) {
-                Some(sides) => listed::apply(action, target, sides, &self.locks_of(owner)),
+                Some(sides) => listed::apply(action, target, sides, &self.stripes_of(owner)),
                 None => layouts.for_each_piece(base, |piece| {
                     self.apply(owner, action, &piece, at_base.wrapping_offset(piece.target.offset.wrapping_sub(base)))
                 }),
@@ -190,8 +236,8 @@ impl Core {
             );
             // SAFETY: the caller vouches for each block.
             unsafe {
-                match self.join(operation.peer, *operation.action, &piece, operation.waiter) {
-                    Some(number) => operation.borrowed = operation.borrowed.max(number),
+                match self.submit_block(operation.peer, *operation.action, &piece, operation.waiter) {
+                    Some(submitted) => operation.loan.include(submitted),
                     None => self.deliver(operation, piece)?,
                 }
             }

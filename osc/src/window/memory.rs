@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Once};
 
+use osc_exchange::Key;
 use shm_segment::{Block, FileMapping, Heap, natural_alignment};
 
 use super::remap::Claim;
@@ -13,7 +14,6 @@ use crate::settings::{NodePath, Settings};
 use crate::transport::link::Registration;
 use crate::transport::network::Network;
 use crate::transport::port::Port;
-use crate::transport::wire::Key;
 use crate::{Error, Result};
 
 /// What keeps the memory valid.
@@ -128,8 +128,8 @@ impl Exposure {
     }
 
     /// How the network reaches the memory, if its first byte has the offset `start`.
-    pub(super) fn key(&self, start: u64, version: u64) -> Key {
-        let by_messages = Key { start, len: self.region.len, version, ..Key::default() };
+    pub(super) fn key(&self, start: u64) -> Key {
+        let by_messages = Key { start, len: self.region.len, ..Key::default() };
         match &self.registration {
             Some(found) => Key { key: found.key, base: found.base, registered: 1, ..by_messages },
             None => by_messages,

@@ -1,20 +1,19 @@
 //! What an origin keeps about one target.
 
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU64, compiler_fence};
 use std::sync::{Arc, OnceLock};
 
 use shm_segment::Segment;
 
-use super::control::Part;
-use super::directory::{Local, Mapped};
-use super::{Core, Flavour, active, liveness};
-use crate::invariant::impossible;
+use super::directory::{Directory, Local, Mapped};
+use super::signals::Signals;
+use crate::Rank;
 use crate::protocol::epoch::Target;
-use crate::protocol::pin;
 use crate::protocol::regions::Node;
+use crate::protocol::standing::Claim;
 use crate::transport::channel::Channel;
-use crate::{Error, Rank, Result};
 
 /// The fields of the fast path come first.
 #[repr(C)]
@@ -22,53 +21,51 @@ pub(super) struct Peer {
     pub(super) access: Target<AtomicU64>,
     pub(super) unit: u64,
     pub(super) mapped: Mapped,
+    /// Made when this rank first sends it anything, or first waits for it on another node.
     pub(super) channel: OnceLock<Arc<Channel>>,
     /// For a dynamic window on this node: the table entry that was last used.
     pub(super) hint: AtomicPtr<Node<AtomicU64>>,
-    /// The heap of `local`, without the way there; never changed.
+    /// A copy of the pointer to `local`'s heap, which saves the fast path two loads. It is never changed.
     pub(super) heap: AtomicPtr<Segment>,
+    /// If it is on this node: this rank's claim on its lock, in this rank's control block. It is never changed.
+    claim: AtomicPtr<Claim<AtomicU64>>,
     /// If it is on this node.
     pub(super) local: Option<Local>,
     pub(super) rank: Rank,
     pub(super) len: u64,
-    pub(super) signals: active::Signals,
-    /// The number of the request that carries the present lock.
-    pub(super) lock_request: AtomicU64,
-    pub(super) probe: liveness::Probe,
+    pub(super) signals: Signals,
 }
 
-impl Core {
-    #[inline(always)]
-    pub(super) fn peer(&self, rank: Rank) -> Result<&Peer> {
-        match self.peers.cached(rank) {
-            Some(peer) => Ok(peer),
-            None => self.find_peer(rank),
+impl Peer {
+    pub(super) fn new(directory: &Directory, rank: Rank) -> Self {
+        let local = directory.local(rank).cloned();
+        let (len, unit) = directory.extent(rank);
+        let heap = local.as_ref().map_or(ptr::null(), |local| local.process.segment());
+        let claim = local.as_ref().map_or(ptr::null(), |local| directory.me().control.claim(local.seat));
+        Self {
+            access: Target::default(),
+            unit,
+            mapped: local.as_ref().map_or(Mapped::NONE, |local| local.mapped),
+            channel: OnceLock::new(),
+            hint: AtomicPtr::default(),
+            heap: heap.cast_mut().into(),
+            claim: claim.cast_mut().into(),
+            local,
+            rank,
+            len,
+            signals: Signals::default(),
         }
     }
 
-    /// The peer of a rank that has been checked.
+    /// Says whether this rank holds or awaits its lock, if it is on this node.
     #[inline(always)]
-    pub(super) fn known_peer(&self, rank: Rank) -> &Peer {
-        self.peer(rank).unwrap_or_else(|error| impossible(error))
-    }
-
-    #[cold]
-    fn find_peer(&self, rank: Rank) -> Result<&Peer> {
-        self.check_rank(rank)?;
-        self.peers.get_or_make(rank, || {
-            let local = self.directory.local(rank).cloned();
-            if let Some(local) = local.as_ref().filter(|_| self.flavour == Flavour::Dynamic) {
-                pin::watch(&local.control.flags(Part::Watchers), self.directory.seat);
-            }
-            let (len, unit) = self.directory.extent(rank);
-            let mapped = local.as_ref().map_or(Mapped::NONE, |local| local.mapped);
-            let (access, channel, hint, signals, lock_request, probe) = Default::default();
-            let heap = local.as_ref().map_or(ptr::null(), |local| local.process.segment()).cast_mut().into();
-            Ok(Peer { heap, access, unit, mapped, channel, hint, local, rank, len, signals, lock_request, probe })
-        })
-    }
-
-    pub(super) fn check_rank(&self, rank: Rank) -> Result<()> {
-        if (0..self.size).contains(&rank) { Ok(()) } else { Err(Error::InvalidRank { rank, size: self.size }) }
+    pub(super) fn set_claim(&self, is_claimed: bool) {
+        // If this process dies, its neighbours see its stores in the order of its instructions.
+        compiler_fence(SeqCst);
+        // SAFETY: a window keeps its control block for as long as its peers.
+        if let Some(claim) = unsafe { self.claim.load(Relaxed).as_ref() } {
+            claim.set(is_claimed);
+        }
+        compiler_fence(SeqCst);
     }
 }

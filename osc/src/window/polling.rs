@@ -7,8 +7,10 @@
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Core;
-use crate::protocol::Padded;
+use crossbeam_utils::CachePadded;
+
+use super::members::Members;
+use super::wait::Waiting;
 
 /// In calls. The longest is also how often the host is called.
 const SHORTEST: i32 = 4;
@@ -28,50 +30,54 @@ struct Countdown {
 /// This thread's, picked by the address of its stack: in a shared library, a thread-local costs a call.
 #[inline(always)]
 fn countdown() -> &'static Countdown {
-    static ALL: [Padded<Countdown>; 64] = [const {
-        Padded(Countdown { left: AtomicI32::new(0), interval: AtomicI32::new(LONGEST), since_host: AtomicI32::new(0) })
+    static ALL: [CachePadded<Countdown>; 64] = [const {
+        CachePadded::new(Countdown {
+            left: AtomicI32::new(0),
+            interval: AtomicI32::new(LONGEST),
+            since_host: AtomicI32::new(0),
+        })
     }; _];
     let on_the_stack = std::mem::MaybeUninit::<u8>::uninit();
     &ALL[(on_the_stack.as_ptr().addr() >> 21) % ALL.len()]
 }
 
-impl Core {
-    /// Counts a call that may be a turn of a polling loop.
-    #[inline(always)]
-    pub(super) fn count_poll(&self) {
-        let countdown = countdown();
-        let left = countdown.left.load(Relaxed) - 1;
-        countdown.left.store(left, Relaxed);
-        if left <= 0 {
-            self.serve_a_poller(countdown);
-        }
+/// Counts a call that may be a turn of a polling loop.
+#[inline(always)]
+pub(super) fn count_call(members: &Members, waiting: &Waiting) {
+    let countdown = countdown();
+    let left = countdown.left.load(Relaxed) - 1;
+    countdown.left.store(left, Relaxed);
+    if left <= 0 {
+        serve_a_poller(members, waiting, countdown);
     }
+}
 
-    #[cold]
-    #[inline(never)]
-    fn serve_a_poller(&self, countdown: &Countdown) {
-        let last = countdown.interval.load(Relaxed);
-        // The agents are not told to stand back, since this thread may not come again soon.
-        let next = if self.port.glance() { SHORTEST } else { (last + last / 4).min(LONGEST) };
-        self.restart(countdown, next, 0);
-    }
+#[cold]
+#[inline(never)]
+fn serve_a_poller(members: &Members, waiting: &Waiting, countdown: &Countdown) {
+    let last = countdown.interval.load(Relaxed);
+    // The agents are not told to stand back, since this thread may not come again soon.
+    let next = if members.port().glance() { SHORTEST } else { (last + last / 4).min(LONGEST) };
+    countdown.restart(waiting, next, 0);
+}
 
-    /// Counts a call that has waited for a reply. The peer often follows that with a request of its own.
-    #[inline]
-    pub(super) fn count_round_trip(&self) {
-        self.restart(countdown(), AFTER_A_REPLY, ROUND_TRIP);
-    }
+/// Counts a call that has waited for a reply. The peer often follows that with a request of its own.
+#[inline]
+pub(super) fn count_round_trip(waiting: &Waiting) {
+    countdown().restart(waiting, AFTER_A_REPLY, ROUND_TRIP);
+}
 
+impl Countdown {
     /// Starts a new count, and calls the host if the counts so far, with `more`, have made that due.
     #[inline]
-    fn restart(&self, countdown: &Countdown, interval: i32, more: i32) {
-        let counted = countdown.interval.load(Relaxed) - countdown.left.load(Relaxed) + more;
-        let since_host = countdown.since_host.load(Relaxed) + counted.max(0);
-        countdown.interval.store(interval, Relaxed);
-        countdown.left.store(interval, Relaxed);
-        countdown.since_host.store(if since_host < LONGEST { since_host } else { 0 }, Relaxed);
+    fn restart(&self, waiting: &Waiting, interval: i32, more: i32) {
+        let counted = self.interval.load(Relaxed) - self.left.load(Relaxed) + more;
+        let since_host = self.since_host.load(Relaxed) + counted.max(0);
+        self.interval.store(interval, Relaxed);
+        self.left.store(interval, Relaxed);
+        self.since_host.store(if since_host < LONGEST { since_host } else { 0 }, Relaxed);
         if since_host >= LONGEST {
-            self.waiting.poll_host();
+            waiting.poll_host();
         }
     }
 }

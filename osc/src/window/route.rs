@@ -1,23 +1,32 @@
 //! The general path of an operation: check all of it, then cut it into pieces and send each the best way.
 //!
 //! One origin's operations on the same bytes take effect in the order of issue. Mapped memory is reached at once, and
-//! messages run in order. A cross-process copy or a direct transfer is used only where it can overtake nothing.
+//! a channel keeps its own order. A cross-process copy is used only where it can overtake nothing in the channel.
 
+use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
+use osc_exchange::{COMBINE, Submitted, Touch, Waiter};
 use shm_segment::Place;
 
-use super::access::{Pending, Report};
+use super::core::Core;
 use super::directory::Local;
+use super::flush;
+use super::kinds::Flavour;
+use super::leniency::Lapse;
 use super::peer::Peer;
-use super::{Core, Flavour, Lapse};
-use crate::ops::update::{self, Action, Locks, Piece};
+use super::pending::{Pending, Report};
+use super::query::Path;
+use super::regions::Found;
+use super::remote::Remote;
+use crate::ops::update::{Action, Piece};
+use crate::protocol::epoch::Mode;
 use crate::protocol::pin::Pinned;
 use crate::protocol::regions::Region;
-use crate::settings::NodePath;
-use crate::transport::faults::Waiter;
-use crate::transport::footprint::Touch;
+use crate::settings::{NodePath, Unattached};
+use crate::transport::buffers::Lent;
+use crate::transport::channel::Loan;
 use crate::{Error, Rank, Result};
 
 /// From this size, cross-process copy beats the mailbox.
@@ -45,8 +54,9 @@ pub(super) struct Operation<'a> {
     pub(super) action: &'a Action,
     /// Whether a notification follows, which messages can carry but direct transfers cannot.
     pub(super) notified: bool,
-    /// The last number of the channel that uses the local buffers.
-    pub(super) borrowed: u64,
+    /// Until when the channel uses the local buffers.
+    pub(super) loan: Loan,
+    pub(super) report: Report,
     pub(super) waiter: Option<Waiter>,
     /// Whether it is complete at its target when its call returns, as what is only tolerated must be.
     pub(super) completes: bool,
@@ -61,7 +71,8 @@ impl<'a> Operation<'a> {
             peer,
             action,
             notified: false,
-            borrowed: 0,
+            loan: Loan::NONE,
+            report,
             waiter: report.waiter(action),
             completes: false,
             unattached: false,
@@ -70,6 +81,36 @@ impl<'a> Operation<'a> {
 }
 
 impl Core {
+    /// Puts are the operations that come in floods, so they have a short way into an open batch.
+    ///
+    /// # Safety
+    /// As for the calls of [`super::access`].
+    #[inline(never)]
+    pub(super) unsafe fn route_put(
+        &self,
+        rank: Rank,
+        displacement: u64,
+        origin: *const u8,
+        len: usize,
+        report: Report,
+    ) -> Result<Pending> {
+        if let Some(peer) = self.common.members.cached_peer(rank)
+            && let Some(channel) = peer.channel.get().filter(|channel| channel.may_have_a_batch())
+            && let Some(offset) = displacement.checked_mul(peer.unit)
+            && self.is_known_to_be_exposed(peer, offset, len)
+            && self.admits_to_batch(peer, offset, len)
+        {
+            let piece = Piece::block(offset, len, origin, null_mut());
+            // SAFETY: the origin is valid for this call, and a batch takes a copy of it.
+            let put = unsafe { lend(Action::Put, &piece, report.waiter(&Action::Put)) };
+            if channel.join(&put).is_some() {
+                return Ok(Pending::DONE);
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.route_block(rank, displacement, &Action::Put, origin, null_mut(), len, report) }
+    }
+
     /// # Safety
     /// As for the calls of [`super::access`].
     #[inline(never)]
@@ -84,18 +125,18 @@ impl Core {
         len: usize,
         report: Report,
     ) -> Result<Pending> {
-        let peer = self.peer(rank)?;
+        let peer = self.common.members.peer(rank)?;
         // SAFETY: the caller's promise, and `try_mapped` vouches for the target.
         unsafe {
-            if let Some(offset) = displacement.checked_mul(peer.unit).filter(|_| peer.channel.get().is_some()) {
-                let (piece, waiter) = (Piece::block(offset, len, origin, result), report.waiter(action));
-                // Puts are the ones that come in floods, so they get a copy of the code to themselves.
-                let joined = match *action {
-                    Action::Put => self.join(peer, Action::Put, &piece, waiter),
-                    action => self.join(peer, action, &piece, waiter),
-                };
-                if let Some(number) = joined {
-                    return Ok(Pending { rank, number, waiter });
+            if let Some(offset) = displacement.checked_mul(peer.unit).filter(|_| peer.channel.get().is_some())
+                && self.is_known_to_be_exposed(peer, offset, len)
+            {
+                let piece = Piece::block(offset, len, origin, result);
+                let waiter = report.waiter(action);
+                if let Some(submitted) = self.submit_block(peer, *action, &piece, waiter) {
+                    let mut loan = Loan::NONE;
+                    loan.include(submitted);
+                    return Ok(pending_of(peer, loan, report, waiter));
                 }
             }
             if let Some((local, offset)) =
@@ -127,7 +168,7 @@ impl Core {
         if let Err(refusal) = self.check_attached(peer, offset, len) {
             self.go_unattached(&mut operation, refusal)?;
         }
-        self.epoch.admit(&peer.access);
+        self.common.epoch.admit(&peer.access);
         let piece = Piece::block(offset, len, origin, result);
         // SAFETY: the caller's promise, and the target range has been checked.
         let outcome = if len == 0 { Ok(()) } else { unsafe { self.deliver(&mut operation, piece) } };
@@ -137,7 +178,9 @@ impl Core {
     /// Sends an operation whose bytes are not all attached straight to their owner, if the window tolerates that.
     #[cold]
     pub(super) fn go_unattached(&self, operation: &mut Operation<'_>, refusal: Error) -> Result<()> {
-        self.try_unattached(operation.peer, refusal)?;
+        if !matches!(refusal, Error::NotAttached { .. }) || !self.common.tolerates(Lapse::NeverAttached) {
+            return Err(refusal);
+        }
         operation.unattached = true;
         // A later operation may reach the attached ones through a mapping, where it would not wait its turn.
         operation.completes = true;
@@ -147,36 +190,60 @@ impl Core {
     /// An operation that fails half way must first get its buffers back.
     #[inline]
     pub(super) fn conclude(&self, operation: Operation<'_>, outcome: Result<()>) -> Result<Pending> {
-        let pending = Pending { rank: operation.peer.rank, number: operation.borrowed, waiter: operation.waiter };
-        outcome.inspect_err(|_| drop(self.wait_for(pending)))?;
-        if operation.completes {
-            self.complete_target(operation.peer)?;
+        let Operation { peer, loan, report, waiter, .. } = operation;
+        let mut outcome = outcome;
+        if outcome.is_ok() && operation.completes {
+            outcome = flush::flush(&self.common, peer);
         }
-        Ok(pending)
+        if let Err(error) = outcome {
+            // The first error is the one to report.
+            let _ = self.wait_for(Pending { rank: peer.rank, loan, waiter });
+            return Err(error);
+        }
+        Ok(pending_of(peer, loan, report, waiter))
+    }
+
+    /// Refuses an operation outside an access epoch.
+    #[inline]
+    pub(super) fn check_epoch(&self, operation: &mut Operation<'_>) -> Result<()> {
+        let peer = operation.peer;
+        // The mode is read first: another thread's operation may open the fence's epoch at any moment.
+        if self.common.epoch.get() == Mode::Fenced || self.common.epoch.allows(&peer.access) {
+            return Ok(());
+        }
+        if self.common.tolerates(Lapse::StrayOperation) {
+            operation.completes = true;
+            return Ok(());
+        }
+        Err(self.common.refuse("an operation", format_args!("no epoch gives access to rank {}", peer.rank)))
     }
 
     #[inline]
     pub(super) fn check_range(&self, peer: &Peer, offset: i128, len: usize) -> Result<u64> {
-        let size = if self.flavour == Flavour::Dynamic { isize::MAX as u64 } else { peer.len };
+        let size = if self.common.members.flavour() == Flavour::Dynamic { isize::MAX as u64 } else { peer.len };
         match u64::try_from(offset) {
             _ if len == 0 => Ok(0),
             Ok(offset) if offset <= size && len as u64 <= size - offset => Ok(offset),
             Ok(offset) if self.may_run_on(peer, offset, len) => Ok(offset),
-            _ => Err(self.not_exposed(peer, offset, len)),
+            _ => Err(self.common.not_exposed(peer, offset, len)),
         }
     }
 
     /// Whether an access that leaves its target's part stays in the contiguous window, and that is tolerated.
     #[cold]
     fn may_run_on(&self, peer: &Peer, offset: u64, len: usize) -> bool {
-        let ahead = || self.directory.node[peer.rank as usize..].iter().map(|local| local.mapped.len).sum::<u64>();
-        self.directory.contiguous && offset.saturating_add(len as u64) <= ahead() && self.tolerates(Lapse::PastThePart)
+        let ahead = || {
+            self.common.members.directory().node[peer.rank as usize..].iter().map(|local| local.mapped.len).sum::<u64>()
+        };
+        self.common.members.directory().contiguous
+            && offset.saturating_add(len as u64) <= ahead()
+            && self.common.tolerates(Lapse::PastThePart)
     }
 
     /// The stretch of the later rank in whose part of a contiguous window `peer`'s `offset` lies.
     #[cold]
     fn later_part(&self, peer: &Peer, mut offset: u64) -> Option<Stretch<'_>> {
-        for local in &self.directory.node[peer.rank as usize..] {
+        for local in &self.common.members.directory().node[peer.rank as usize..] {
             if offset < local.mapped.len {
                 let way = Way::Mapped(local, local.mapped.pointer.wrapping_add(offset as usize));
                 return Some(Stretch { way, len: local.mapped.len - offset, _pinned: None });
@@ -186,40 +253,71 @@ impl Core {
         None
     }
 
-    #[cold]
-    pub(super) fn not_exposed(&self, peer: &Peer, offset: i128, len: usize) -> Error {
-        match self.flavour {
-            Flavour::Dynamic => Error::NotAttached { rank: peer.rank, address: offset as u64, len },
-            _ => Error::OutOfBounds { rank: peer.rank, offset, len, size: peer.len as usize },
-        }
-    }
-
+    /// Refuses bytes of a dynamic window that are not attached, unless that is left to their owner on another node.
     #[inline]
     pub(super) fn check_attached(&self, peer: &Peer, offset: u64, len: usize) -> Result<()> {
+        if self.common.members.flavour() != Flavour::Dynamic || peer.local.is_none() && !self.asks_before_sending() {
+            return Ok(());
+        }
         let mut done = 0;
-        while self.flavour == Flavour::Dynamic && done < len as u64 {
-            done += self.stretch(peer, offset + done)?.ok_or_else(|| self.not_exposed(peer, offset.into(), len))?.len;
+        while done < len as u64 {
+            let at = offset + done;
+            let attached = match peer.local {
+                Some(_) => self.stretch(peer, at)?.map(|stretch| stretch.len),
+                None => Remote::open(&self.common, peer)?.look_up(at)?.map(|key| key.start + key.len - at),
+            };
+            done += attached.ok_or_else(|| self.common.not_exposed(peer, offset.into(), len))?;
         }
         Ok(())
+    }
+
+    /// Whether the first access to a region on another node waits a round trip to learn that there is such a region.
+    ///
+    /// A program that handles errors is promised that a refused call changes nothing. Where any error ends the job, the
+    /// target's refusal serves as well, unless that is open to the network and so refuses nothing.
+    #[inline(always)]
+    fn asks_before_sending(&self) -> bool {
+        !self.common.leniency.is_on() || self.common.settings.unattached == Unattached::Network
+    }
+
+    /// Whether [`Self::check_attached`] would let these bytes of another node pass without asking it.
+    #[inline(always)]
+    fn is_known_to_be_exposed(&self, peer: &Peer, offset: u64, len: usize) -> bool {
+        if self.common.members.flavour() != Flavour::Dynamic || peer.local.is_some() || !self.asks_before_sending() {
+            return true;
+        }
+        peer.channel.get().and_then(|channel| channel.key_at(offset)).is_some_and(|key| key.covers(offset, len))
+    }
+
+    /// How this rank reaches the byte at `address` of a dynamic window.
+    pub fn path_at(&self, rank: Rank, address: u64) -> Result<Path> {
+        let peer = self.common.members.peer(rank)?;
+        let is_dynamic = self.common.members.flavour() == Flavour::Dynamic;
+        let is_attached =
+            is_dynamic && (peer.local.is_some() || Remote::open(&self.common, peer)?.look_up(address)?.is_some());
+        let stretch = if is_attached { self.stretch(peer, address)? } else { None };
+        Ok(match stretch.ok_or(Error::NotAttached { rank, address, len: 1 })?.way {
+            Way::Mapped(..) => Path::Mapped,
+            Way::Private(..) => self.private_path(peer),
+            Way::Network => Path::Fabric,
+        })
     }
 
     /// How the target's bytes from `offset` on are reached. In a static window, `offset` has been checked.
     #[inline]
     pub(super) fn stretch<'a>(&'a self, peer: &'a Peer, offset: u64) -> Result<Option<Stretch<'a>>> {
         let Some(local) = &peer.local else {
-            let end = match self.flavour {
-                Flavour::Dynamic => self.grant(peer, offset)?.map(|grant| grant.key.start + grant.key.len),
-                _ => Some(peer.len),
-            };
-            return Ok(end.map(|end| Stretch { way: Way::Network, len: end - offset, _pinned: None }));
+            return Ok(Some(Stretch { way: Way::Network, len: u64::MAX - offset, _pinned: None }));
         };
-        if self.directory.contiguous && offset >= peer.len {
+        if self.common.members.directory().contiguous && offset >= peer.len {
             return Ok(self.later_part(peer, offset));
         }
         let mapped = peer.mapped;
-        let (region, pinned) = match self.flavour {
+        let (region, pinned) = match self.common.members.flavour() {
             Flavour::Dynamic => {
-                let Some((node, region, pinned)) = self.find_region(local, offset)? else { return Ok(None) };
+                let Some(Found { node, region, pinned }) = self.regions.find(&self.common, local, offset)? else {
+                    return Ok(None);
+                };
                 peer.hint.store(std::ptr::from_ref(node).cast_mut(), Release);
                 (region, Some(pinned))
             }
@@ -251,19 +349,25 @@ impl Core {
             // SAFETY: the caller vouches for the local blocks. The kernel, or the owner, checks the target's.
             return unsafe {
                 match &peer.local {
-                    Some(local) if local.rank != self.rank && copy_across(local, operation, &piece, address) => Ok(()),
+                    Some(local)
+                        if local.rank != self.common.members.rank()
+                            && copy_across(local, operation, &piece, address) =>
+                    {
+                        Ok(())
+                    }
                     _ => self.ask_owner(operation, &piece),
                 }
             };
         }
         loop {
             let run = piece.target;
-            let (low, reach) = run.reach().ok_or_else(|| self.not_exposed(peer, run.offset as i128, run.len))?;
+            let (low, extent) =
+                run.reach().ok_or_else(|| self.common.not_exposed(peer, run.offset as i128, run.len))?;
             // Only a detach that races can have taken it away.
-            let stretch = self.stretch(peer, low)?.ok_or_else(|| self.not_exposed(peer, low.into(), run.len))?;
+            let stretch = self.stretch(peer, low)?.ok_or_else(|| self.common.not_exposed(peer, low.into(), run.len))?;
             // SAFETY: each part of the piece is as valid as the whole.
             unsafe {
-                if reach as u64 <= stretch.len {
+                if extent as u64 <= stretch.len {
                     return self.deliver_by(operation, &piece, stretch, run.offset as u64 - low);
                 }
                 if run.count > 1 {
@@ -275,15 +379,17 @@ impl Core {
                 let grain = operation.action.grain(run.len);
                 let cut = stretch.len as usize / grain * grain;
                 // In a contiguous window, the rest of an element follows in the same mapping.
-                if cut != 0 || self.directory.contiguous {
+                if cut != 0 || self.common.members.directory().contiguous {
                     self.deliver_by(operation, &piece.bytes(0, cut.max(grain)), stretch, 0)?;
                 } else {
                     // Only its owner can reach both halves of this element.
                     drop(stretch);
                     self.ask_owner(operation, &piece.bytes(0, grain))?;
                     // The next operation may reach one half through a mapping, where it would not wait its turn.
-                    if let (Some(_), Some(channel)) = (&peer.local, peer.channel.get()) {
-                        self.reach(peer, channel, channel.done.issued())?;
+                    if let Some(remote) = Remote::of(&self.common, peer)
+                        && let Some(last) = remote.channel().issued()
+                    {
+                        remote.wait_until_complete(last)?;
                     }
                 }
                 match cut.max(grain) {
@@ -316,12 +422,13 @@ impl Core {
                     return self.apply(local, operation.action, &piece, target);
                 }
                 Way::Private(local, address)
-                    if local.rank != self.rank && copy_across(local, operation, piece, address.wrapping_add(first)) =>
+                    if local.rank != self.common.members.rank()
+                        && copy_across(local, operation, piece, address.wrapping_add(first)) =>
                 {
                     return Ok(());
                 }
                 Way::Private(..) => drop(stretch),
-                Way::Network => return self.over_network(operation, piece),
+                Way::Network => {}
             }
             self.ask_owner(operation, piece)
         }
@@ -333,27 +440,85 @@ impl Core {
     unsafe fn ask_owner(&self, operation: &mut Operation<'_>, piece: &Piece) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if operation.peer.rank == self.rank {
-                self.serve_piece(operation.peer, operation.action, piece)
+            if operation.peer.rank == self.common.members.rank() {
+                self.apply_to_own(operation.peer.rank, operation.action, piece)
             } else {
-                self.send(operation, piece)
+                self.submit(operation, piece)
             }
         }
     }
 
+    /// Gives a piece to its target's channel.
+    ///
     /// # Safety
-    /// As for [`update::apply`]; `target` is memory of `owner`'s window.
-    #[inline]
-    pub(super) unsafe fn apply(&self, owner: &Local, action: &Action, piece: &Piece, target: *mut u8) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { update::apply(action, piece, target, &self.locks_of(owner)) }
+    /// As for `deliver`.
+    unsafe fn submit(&self, operation: &mut Operation<'_>, piece: &Piece) -> Result<()> {
+        let action = *operation.action;
+        // SAFETY: the operation's call keeps the blocks valid until the loan that is recorded below has ended.
+        let lent = osc_exchange::Operation {
+            notified: operation.notified,
+            ..unsafe { lend(action, piece, operation.waiter) }
+        };
+        let submitted = Remote::open(&self.common, operation.peer)?.with_room(|channel| channel.submit(&lent))?;
+        operation.loan.include(submitted);
+        if action.fetches() && action.sends() != 0 && piece.target.len * piece.target.count > COMBINE {
+            operation.loan.until_reclaimed = operation.loan.until_reclaimed.max(Some(submitted.number));
+        }
+        Ok(())
     }
 
+    /// The short way for a small block that must go in a message, if its target has a channel with room.
+    /// Bytes of another node's dynamic window are taken to be attached.
+    ///
+    /// # Safety
+    /// As for the calls of [`super::access`]. The caller waits as the result says.
     #[inline(always)]
-    pub(super) fn locks_of<'a>(&'a self, owner: &'a Local) -> Locks<'a, impl Fn(&AtomicU64) -> Result<()>> {
-        let wait = |word: &AtomicU64| self.wait_for_stripe(word);
-        Locks { stripes: &owner.control.head().stripes, holder: self.holder(), wait }
+    pub(super) unsafe fn submit_block(
+        &self,
+        peer: &Peer,
+        action: Action,
+        piece: &Piece,
+        waiter: Option<Waiter>,
+    ) -> Option<Submitted> {
+        let channel = peer.channel.get()?;
+        if !self.admits_to_batch(peer, piece.target.offset as u64, piece.target.len) {
+            return None;
+        }
+        // SAFETY: the caller keeps the blocks valid for as long as the result says.
+        channel.submit(&unsafe { lend(action, piece, waiter) }).ok()
     }
+
+    /// Whether a block is small, in range, allowed by the epoch, and reached only by messages.
+    #[inline(always)]
+    fn admits_to_batch(&self, peer: &Peer, offset: u64, len: usize) -> bool {
+        let size = match &peer.local {
+            None if self.common.members.flavour() == Flavour::Dynamic => isize::MAX as u64,
+            Some(local) if local.path == NodePath::Copy || peer.mapped.len != 0 => return false,
+            _ => peer.len,
+        };
+        let is_in_range = offset < size && len as u64 <= size - offset;
+        is_in_range && (1..=COMBINE).contains(&len) && self.common.epoch.admit(&peer.access)
+    }
+}
+
+/// # Safety
+/// As for [`Lent::new`], for both sides of the piece.
+#[inline(always)]
+unsafe fn lend(action: Action, piece: &Piece, waiter: Option<Waiter>) -> osc_exchange::Operation<Lent> {
+    // SAFETY: the caller submits the result once, and keeps the blocks valid.
+    let (origin, result) = unsafe { (Lent::new(piece.origin), Lent::new(piece.result)) };
+    osc_exchange::Operation { action: action.to_wire(), target: piece.target, origin, result, waiter, notified: false }
+}
+
+/// What an operation's call gives back. A scope drops that, so its channel remembers the loan.
+#[inline(always)]
+fn pending_of(peer: &Peer, loan: Loan, report: Report, waiter: Option<Waiter>) -> Pending {
+    if let Report::ToScope(scope) = report
+        && let Some(channel) = peer.channel.get().filter(|_| loan != Loan::NONE)
+    {
+        channel.lend_for_scope(scope, loan);
+    }
+    Pending { rank: peer.rank, loan, waiter }
 }
 
 /// Moves a put or get by cross-process copy, where that is best and works.

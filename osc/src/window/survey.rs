@@ -1,6 +1,5 @@
 //! The first step of creation: the ranks check that they agree, and learn which of them share a node.
 
-use std::hash::{Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 
@@ -8,17 +7,16 @@ use bytemuck::{Pod, Zeroable};
 use hashbrown::HashSet;
 use shm_segment::Capacity;
 
-use super::create::{Memory, Spec};
 use super::gather::gather;
-use super::{Flavour, notify};
+use super::kinds::{Flavour, MAX_COUNTERS, Memory, Spec};
 use crate::bootstrap::Bootstrap;
 use crate::protocol::pin::Fences;
 use crate::settings::{Settings, Transport};
-use crate::transport::node::random;
+use crate::transport::node::{random, stable_hash};
 use crate::{Error, Rank, Result};
 
 /// Changes with any record, control block or message. It also shows a different byte order.
-const VERSION: u64 = u64::from_be_bytes(*b"osc-rma2");
+const VERSION: u64 = u64::from_be_bytes(*b"osc-rma3");
 
 /// What each rank says of itself.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -93,30 +91,14 @@ impl Survey {
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
-    // FNV-1a, since ranks may have been built by different compilers.
-    struct Fnv(u64);
-    impl Hasher for Fnv {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0 = bytes.iter().fold(self.0, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-        }
-        fn finish(&self) -> u64 {
-            self.0
-        }
-    }
-    let mut hasher = Fnv(0xcbf2_9ce4_8422_2325);
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
 /// The running kernel; and that with what else must be equal for processes to open each other's memory.
 static PLACE: LazyLock<(u64, u64)> = LazyLock::new(|| {
-    let machine = hash(
+    let machine = stable_hash(
         std::fs::read("/proc/sys/kernel/random/boot_id")
             .unwrap_or_else(|_| std::fs::read("/etc/hostname").unwrap_or_default()),
     );
     let namespace = |name| std::fs::metadata(format!("/proc/self/ns/{name}")).map_or(0, |file| file.ino());
-    (machine, hash((machine, namespace("pid"), namespace("user"), rustix::process::getuid().as_raw())))
+    (machine, stable_hash((machine, namespace("pid"), namespace("user"), rustix::process::getuid().as_raw())))
 });
 
 fn hello(group: &dyn Bootstrap, spec: &Spec) -> Result<(Hello, &'static Settings)> {
@@ -139,16 +121,16 @@ fn hello(group: &dyn Bootstrap, spec: &Spec) -> Result<(Hello, &'static Settings
         version: VERSION,
         token: if group.own_rank() == 0 { random()? } else { 0 },
         node: match &*settings.node {
-            _ if alone => hash(group.own_rank()),
+            _ if alone => stable_hash(group.own_rank()),
             "" => node,
-            name => hash(name),
+            name => stable_hash(name),
         },
         machine,
-        memory_group: hash(&Capacity::get().group),
+        memory_group: stable_hash(&Capacity::get().group),
         cpus,
         len: spec.memory.len() as u64,
         unit: spec.unit as u64,
-        element: hash(&spec.element),
+        element: stable_hash(&spec.element),
         element_name,
         counters: spec.counters,
         align_log2: spec.align.ilog2() as u8,
@@ -168,8 +150,8 @@ fn check(spec: &Spec) -> Result<()> {
         Err(Error::argument("the element size or displacement unit is 0"))
     } else if !spec.align.is_power_of_two() || spec.align > 1 << 30 {
         Err(Error::argument(format!("the alignment {} is not a power of two up to 1 GiB", spec.align)))
-    } else if spec.counters > notify::MAX_COUNTERS {
-        Err(Error::argument(format!("a window has at most {} notification counters", notify::MAX_COUNTERS)))
+    } else if spec.counters > MAX_COUNTERS {
+        Err(Error::argument(format!("a window has at most {MAX_COUNTERS} notification counters")))
     } else {
         Ok(())
     }

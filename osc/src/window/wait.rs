@@ -4,6 +4,8 @@
 //! meanwhile. Nothing rings when the host has work, so under one a wait sleeps only if others need its core.
 //! Only a wait that has lasted a while asks whether the ranks that it depends on are still there, so
 //! fault detection costs the fast path nothing.
+//!
+//! The spin does not back off: each turn polls for the very message that is waited for.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -12,13 +14,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use shm_segment::futex;
 
-use super::Core;
-use super::liveness::Cause;
+use super::members::{Members, Need, error_of};
 use super::survey::Survey;
 use crate::bootstrap::IdleHook;
-use crate::invariant::{abort_on_panic, say};
+use crate::invariant::abort_on_panic;
 use crate::protocol::bell::Bell;
-use crate::settings::Settings;
 use crate::transport::mailbox;
 use crate::transport::node::Neighbour;
 use crate::{Rank, Result};
@@ -34,19 +34,65 @@ const HOST_AT_WORK: Duration = Duration::from_micros(2);
 /// How often a wait looks for lost ranks.
 pub(super) const CHECK_EVERY: Duration = Duration::from_millis(100);
 
-/// How this window waits.
+/// One wait.
+#[derive(Clone, Copy)]
+pub(super) struct Wait<'a> {
+    /// Completes "waiting for".
+    what: &'static str,
+    /// The rank that it is at, if that is not just whom it is from.
+    at: Option<Rank>,
+    need: Need<'a>,
+    bell: Option<&'a Bell<AtomicU64>>,
+    /// Whether it may call a driver or the host MPI. It may not while a stripe, a pin or a driver's lock is held.
+    serves: bool,
+    kick: Option<&'a Neighbour>,
+}
+
+impl<'a> Wait<'a> {
+    /// One that sleeps until the bell rings.
+    #[inline(always)]
+    pub(super) fn on(what: &'static str, bell: &'a Bell<AtomicU64>) -> Self {
+        Self { bell: Some(bell), ..Self::polling(what) }
+    }
+
+    #[inline(always)]
+    pub(super) fn polling(what: &'static str) -> Self {
+        Self { what, at: None, need: Need::Presence, bell: None, serves: true, kick: None }
+    }
+
+    /// One for ranks of this node, which calls no driver.
+    pub(super) fn quiet(what: &'static str) -> Self {
+        Self { serves: false, ..Self::polling(what) }
+    }
+
+    pub(super) fn at(self, rank: Rank) -> Self {
+        Self { at: Some(rank), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn needing(self, need: Need<'a>) -> Self {
+        Self { need, ..self }
+    }
+
+    /// The same, for what this neighbour's agent may have to do.
+    #[inline(always)]
+    pub(super) fn served_by(self, neighbour: Option<&'a Neighbour>) -> Self {
+        Self { kick: neighbour, ..self }
+    }
+}
+
+/// How one window waits.
 pub(super) struct Waiting {
     spins: u32,
-    idle: Option<IdleHook>,
-    pub(super) settings: &'static Settings,
-    pub(super) cause: Cause,
+    host: Option<IdleHook>,
+    warn_after: Option<Duration>,
     /// How many tests have come to nothing, and when one last looked for lost ranks.
     tests: AtomicU32,
     checked: Mutex<Instant>,
 }
 
 impl Waiting {
-    pub(super) fn new(survey: &Survey, idle: Option<IdleHook>) -> Self {
+    pub(super) fn new(survey: &Survey, host: Option<IdleHook>) -> Self {
         // With more ranks than cores, spinning only keeps the awaited rank from running. A network poll is slow.
         let spins = if survey.crowded {
             0
@@ -55,20 +101,14 @@ impl Waiting {
         } else {
             256
         };
-        Self {
-            spins,
-            idle,
-            settings: survey.settings,
-            cause: Cause::default(),
-            tests: 0.into(),
-            checked: Instant::now().into(),
-        }
+        let warn_after = Some(survey.settings.stall_warn).filter(|after| !after.is_zero());
+        Self { spins, host, warn_after, tests: 0.into(), checked: Instant::now().into() }
     }
 
     /// Turns the host MPI's progress engine, if there is one.
     pub(super) fn poll_host(&self) {
-        if let Some(idle) = &self.idle {
-            idle();
+        if let Some(host) = &self.host {
+            abort_on_panic("calling the host MPI", || host());
         }
     }
 
@@ -77,58 +117,24 @@ impl Waiting {
     pub(super) fn is_crowded(&self) -> bool {
         self.spins == 0
     }
-}
 
-/// One wait.
-#[derive(Clone, Copy)]
-pub(super) struct Wait<'a> {
-    /// Completes "waiting for".
-    pub(super) what: &'static str,
-    /// The rank that it is at, if that is not just whom it is from.
-    pub(super) at: Option<Rank>,
-    pub(super) bell: Option<&'a Bell<AtomicU64>>,
-    /// Whether handlers and the host MPI may run. They may not while a stripe, a pin or a handler's lock is held.
-    pub(super) serves: bool,
-    pub(super) kick: Option<&'a Neighbour>,
-}
-
-impl<'a> Wait<'a> {
-    #[inline(always)]
-    pub(super) fn on(what: &'static str, bell: &'a Bell<AtomicU64>) -> Self {
-        Self { bell: Some(bell), ..Self::polling(what) }
-    }
-
-    #[inline(always)]
-    pub(super) fn polling(what: &'static str) -> Self {
-        Self { what, at: None, bell: None, serves: true, kick: None }
-    }
-
-    pub(super) fn at(self, rank: Rank) -> Self {
-        Self { at: Some(rank), ..self }
-    }
-
-    pub(super) fn quiet(what: &'static str) -> Self {
-        Self { serves: false, ..Self::polling(what) }
-    }
-}
-
-impl Core {
     /// Waits until `ready()`. `awaited` lists the ranks whose loss would make that hopeless.
     #[inline(always)]
     pub(super) fn wait(
         &self,
+        members: &Members,
         wait: Wait<'_>,
         mut ready: impl FnMut() -> bool,
         awaited: impl Fn() -> Vec<Rank>,
     ) -> Result<()> {
-        let mut spins = self.waiting.spins;
+        let mut spins = self.spins;
         while !ready() {
             if spins == 0 {
                 // The caller may have lent buffers, which unwinding would free.
-                return abort_on_panic("waiting", || self.wait_long(wait, &mut ready, &awaited));
+                return abort_on_panic("waiting", || self.wait_long(members, wait, &mut ready, &awaited));
             }
             spins -= 1;
-            if !(wait.serves && self.port.poll()) {
+            if !(wait.serves && members.port().poll()) {
                 std::hint::spin_loop();
             }
         }
@@ -138,23 +144,27 @@ impl Core {
     #[inline(never)]
     fn wait_long(
         &self,
+        members: &Members,
         mut wait: Wait<'_>,
         ready: &mut dyn FnMut() -> bool,
         awaited: &dyn Fn() -> Vec<Rank>,
     ) -> Result<()> {
-        let (start, idle) = (Instant::now(), self.waiting.idle.as_ref().filter(|_| wait.serves));
-        let (mut check_at, mut warn_at) =
-            (CHECK_EVERY, Some(self.waiting.settings.stall_warn).filter(|at| !at.is_zero()));
-        let (mut waited, mut last_work) = (Duration::ZERO, Duration::ZERO);
-        let may_sleep = idle.is_none() || self.waiting.is_crowded();
+        let start = Instant::now();
+        let host = self.host.as_ref().filter(|_| wait.serves);
+        let may_sleep = host.is_none() || self.is_crowded();
+        let mut check_at = CHECK_EVERY;
+        let mut warn_at = self.warn_after;
+        let mut waited = Duration::ZERO;
+        let mut last_work = Duration::ZERO;
         loop {
-            let sleepy = may_sleep && waited - last_work > SLEEP_AFTER;
-            if wait.serves && if sleepy { self.port.glance() } else { self.port.poll() } {
+            let is_sleepy = may_sleep && waited - last_work > SLEEP_AFTER;
+            let port = members.port();
+            if wait.serves && if is_sleepy { port.glance() } else { port.poll() } {
                 last_work = waited;
-            } else if !sleepy {
+            } else if !is_sleepy {
                 std::thread::yield_now();
             } else if let Some(bell) = wait.bell {
-                let limit = if idle.is_some() { HOSTED_SLEEP } else { CHECK_EVERY / 2 };
+                let limit = if host.is_some() { HOSTED_SLEEP } else { CHECK_EVERY / 2 };
                 bell.sleep_unless(&mut *ready, |word, value| futex::wait(word, value, limit));
             } else {
                 std::thread::sleep(UNRUNG_SLEEP);
@@ -163,71 +173,77 @@ impl Core {
                 return Ok(());
             }
             waited = start.elapsed();
-            wait.kick.take_if(|_| waited > KICK_AFTER).map(mailbox::kick);
-            if let Some(idle) = idle {
-                idle();
+            if let Some(neighbour) = wait.kick.take_if(|_| waited > KICK_AFTER) {
+                mailbox::kick(neighbour);
+            }
+            if let Some(host) = host {
+                host();
                 if may_sleep && start.elapsed() - waited > HOST_AT_WORK {
                     last_work = waited;
                 }
             }
             if waited >= check_at {
                 check_at = waited + CHECK_EVERY;
-                self.check_awaited(&mut *ready, &awaited())?;
+                check_awaited(members, wait, &mut *ready, &awaited())?;
             }
             if warn_at.take_if(|at| waited >= *at).is_some() {
-                self.warn(wait, waited, &awaited());
+                warn(members, wait, waited, &awaited());
             }
         }
     }
 
     /// What a test does when it finds its condition false: make progress, and now and then look for lost ranks.
-    pub(super) fn tested(&self, ready: impl FnMut() -> bool, awaited: impl FnOnce() -> Vec<Rank>) -> Result<()> {
-        self.breathe();
-        let mut checked = self.waiting.checked.lock();
+    pub(super) fn test_failed(
+        &self,
+        members: &Members,
+        ready: impl FnMut() -> bool,
+        awaited: impl FnOnce() -> Vec<Rank>,
+    ) -> Result<()> {
+        self.make_progress(members);
+        let mut checked = self.checked.lock();
         if checked.elapsed() < CHECK_EVERY {
             return Ok(());
         }
         *checked = Instant::now();
         drop(checked);
-        self.check_awaited(ready, &awaited())
+        check_awaited(members, Wait::polling("a test"), ready, &awaited())
     }
 
     /// Keeps a program that polls from starving its peers, its agent and its host MPI.
-    pub(super) fn breathe(&self) {
-        self.port.poll();
-        let tests = self.waiting.tests.load(Relaxed).wrapping_add(1);
-        self.waiting.tests.store(tests, Relaxed);
+    pub(super) fn make_progress(&self, members: &Members) {
+        members.port().poll();
+        let tests = self.tests.load(Relaxed).wrapping_add(1);
+        self.tests.store(tests, Relaxed);
         if tests.is_multiple_of(64) {
-            self.waiting.poll_host();
+            self.poll_host();
             // Even with cores to spare, the scheduler may have put a peer on this one.
-            if self.waiting.is_crowded() || tests.is_multiple_of(1024) {
+            if self.is_crowded() || tests.is_multiple_of(1024) {
                 std::thread::yield_now();
             }
         }
     }
+}
 
-    pub(super) fn wait_for_stripe(&self, word: &AtomicU64) -> Result<()> {
-        let holder = || word.load(Relaxed).checked_sub(1).map(|rank| rank as Rank);
-        self.wait(Wait::quiet("an accumulate to finish"), || holder().is_none(), || holder().into_iter().collect())
+fn check_awaited(members: &Members, wait: Wait<'_>, mut ready: impl FnMut() -> bool, awaited: &[Rank]) -> Result<()> {
+    let Some(loss) = members.first_loss(awaited, wait.need) else { return Ok(()) };
+    // A rank may have done its part and then ended.
+    if ready() {
+        return Ok(());
     }
+    // Giving up calls a driver. Whoever waits for the lost rank in a collective call finds out alone.
+    Err(if wait.serves { members.give_up(loss) } else { error_of(&loss) })
+}
 
-    fn check_awaited(&self, mut ready: impl FnMut() -> bool, awaited: &[Rank]) -> Result<()> {
-        // A rank may have done its part and then ended.
-        self.first_loss(awaited).filter(|_| !ready()).map_or(Ok(()), |loss| Err(self.lose(loss)))
+#[cold]
+fn warn(members: &Members, wait: Wait<'_>, waited: Duration, awaited: &[Rank]) {
+    const MOST_NAMED: usize = 16;
+    let others = Vec::from_iter(awaited.iter().filter(|&&rank| rank != members.rank() || awaited.len() == 1));
+    let mut ranks = Vec::from_iter(others.iter().take(MOST_NAMED).map(ToString::to_string));
+    if others.len() > MOST_NAMED {
+        ranks.push(format!("and {} more", others.len() - MOST_NAMED));
     }
-
-    #[cold]
-    fn warn(&self, Wait { what, at, .. }: Wait<'_>, waited: Duration, awaited: &[Rank]) {
-        let others = Vec::from_iter(awaited.iter().filter(|&&rank| rank != self.rank || awaited.len() == 1));
-        let mut ranks = Vec::from_iter(others.iter().take(16).map(ToString::to_string));
-        ranks.extend((others.len() > 16).then(|| format!("and {} more", others.len() - 16)));
-        let (plural, seconds) = (if others.len() == 1 { "" } else { "s" }, waited.as_secs_f64());
-        let at = at.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
-        self.say(format_args!("has waited {seconds:.1} s for {what}{at}, from rank{plural} {}", ranks.join(", ")));
-    }
-
-    /// Prints one line that names this rank and the window.
-    pub(super) fn say(&self, text: std::fmt::Arguments<'_>) {
-        say(format_args!("rank {} of window {:04x} {text}", self.rank, self.header.token as u16));
-    }
+    let plural = if others.len() == 1 { "" } else { "s" };
+    let at = wait.at.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
+    let (seconds, what) = (waited.as_secs_f64(), wait.what);
+    members.say(format_args!("has waited {seconds:.1} s for {what}{at}, from rank{plural} {}", ranks.join(", ")));
 }

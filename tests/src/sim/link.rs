@@ -6,10 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use osc::internal::exchange::wire::{self, Address, PREFIX, Packet, PacketKind, Record};
+use osc::internal::exchange::{ProcessId, Token};
 use osc::internal::transport::link::{
     COPIED_WRITE, Direction, Done, Endpoint, Failure, Link, Message, Registration, Suspect, Transfer, Undelivered,
 };
-use osc::internal::transport::wire::{Header, Purpose};
 use osc::{Error, Result};
 
 use super::Weather;
@@ -19,7 +20,7 @@ use crate::rng::Rng;
 const MAX_MESSAGE: usize = 4096;
 const MAX_TRANSFER: usize = 32 << 10;
 
-/// What one rank has given to the network.
+/// What one rank has given to the network, without what it has had to send again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
     /// Messages that carry operations, locks or look-ups.
@@ -28,7 +29,7 @@ pub struct Traffic {
     pub replies: u64,
     /// Messages of a barrier.
     pub barriers: u64,
-    /// Posts, and the revocation of keys. Pings and their answers depend on timing, and are not counted.
+    /// Posts, and the revocation of keys. Pings and acknowledgements depend on timing, and are not counted.
     pub others: u64,
     /// Direct reads and writes.
     pub transfers: u64,
@@ -49,6 +50,12 @@ pub enum Defect {
         /// Whether the error is one that a dead peer would cause too.
         connection: bool,
     },
+    /// It cannot send a packet above this many bytes, as when a provider's limit is lower than it says.
+    LongSends(usize),
+    /// Its transfers to this rank never end, until it is restarted.
+    TransfersStick(usize),
+    /// It panics when it is polled.
+    Panics,
     /// Its transfers start, and end in an error.
     TransfersFail,
     /// It refuses every transfer, as for a buffer that cannot be registered.
@@ -64,6 +71,7 @@ fn provider_s_error() -> Error {
 enum Event {
     Undelivered(Undelivered),
     Message(Vec<u8>),
+    Cancelled(Done),
     /// With a copy of the source, where the caller need not keep it.
     Transfer(Transfer, Option<Vec<u8>>, Done),
 }
@@ -82,6 +90,14 @@ struct State {
     aborted: bool,
     defect: Option<Defect>,
     undelivered: Vec<Undelivered>,
+    /// The transfers that are stuck, and how often they have been ended.
+    stuck: Vec<Done>,
+    restarts: u64,
+    /// What its packets have borne: its name, and for each rank how many messages.
+    process: Option<ProcessId>,
+    messages: HashMap<Endpoint, u64>,
+    /// To take the place of the records in its next request.
+    forgery: Option<Vec<u8>>,
 }
 
 struct Node {
@@ -94,7 +110,7 @@ pub(super) struct Wires {
     weather: Weather,
     /// Keys are never used twice, so a stale one cannot pass for a live one.
     serial: AtomicU64,
-    pub(super) token: AtomicU64,
+    token: AtomicU64,
     pub(super) overtakings: AtomicU64,
     pub(super) violations: Mutex<Vec<String>>,
 }
@@ -103,8 +119,21 @@ impl Wires {
     pub(super) fn new(ranks: usize, weather: Weather) -> Self {
         let mut seeds = Rng(weather.seed);
         let node = |_| {
-            let (events, regions, traffic, woken, aborted, defect, undelivered) = Default::default();
-            let state = State { rng: Rng(seeds.bits()), events, regions, traffic, woken, aborted, defect, undelivered };
+            let state = State {
+                rng: Rng(seeds.bits()),
+                events: BTreeMap::new(),
+                regions: HashMap::new(),
+                traffic: Traffic::default(),
+                woken: false,
+                aborted: false,
+                defect: None,
+                undelivered: Vec::new(),
+                stuck: Vec::new(),
+                restarts: 0,
+                process: None,
+                messages: HashMap::new(),
+                forgery: None,
+            };
             Node { state: Mutex::new(state), arrival: Condvar::new() }
         };
         let (serial, token, overtakings, violations) = Default::default();
@@ -121,6 +150,30 @@ impl Wires {
 
     pub(super) fn spoil(&self, rank: usize, defect: Defect) {
         self.state(rank).defect = Some(defect);
+        self.nodes[rank].arrival.notify_all();
+    }
+
+    pub(super) fn restarts(&self, rank: usize) -> u64 {
+        self.state(rank).restarts
+    }
+
+    /// The headers of the next message between two ranks that have both sent something, in the last window to do so.
+    pub(super) fn next_headers(&self, from: usize, to: usize) -> (Packet, Address) {
+        let process = |rank| self.state(rank).process.expect("the rank has sent nothing");
+        let sequence = self.state(from).messages.get(&Endpoint(to as u64)).copied().unwrap_or(0);
+        let packet = Packet {
+            from: process(from),
+            to: process(to),
+            kind: PacketKind::Message,
+            len: 0,
+            sequence,
+            acknowledged: 0,
+        };
+        (packet, Address { token: Token(self.token.load(Relaxed)), source: from as i32 })
+    }
+
+    pub(super) fn forge_next_request(&self, rank: usize, records: &[Record]) {
+        self.state(rank).forgery = Some(super::encode_records(records));
     }
 
     /// Makes a message arrive before any that is sent later.
@@ -175,8 +228,11 @@ impl SimLink {
     }
 
     /// The failure of this send, if it is to fail, and whether that shows only later.
-    fn spoilt_send(&self) -> Option<(Failure, bool)> {
+    fn spoilt_send(&self, len: usize) -> Option<(Failure, bool)> {
         let mut state = self.wires.state(self.rank);
+        if matches!(state.defect, Some(Defect::LongSends(longest)) if len > longest) {
+            return Some((Failure { error: provider_s_error(), suspect: Suspect::ThisEnd }, true));
+        }
         let Some(Defect::Sends { count, late, connection }) = &mut state.defect else { return None };
         *count = count.checked_sub(1)?;
         let suspect = if *connection { Suspect::Connection } else { Suspect::ThisEnd };
@@ -184,7 +240,7 @@ impl SimLink {
     }
 
     /// How long something will take, unless the link pretends to have no room for it.
-    fn admit(&self, count: impl FnOnce(&mut Traffic)) -> Result<Option<Duration>> {
+    fn admit(&self, count: impl FnOnce(&mut State)) -> Result<Option<Duration>> {
         let (mut state, weather) = (self.wires.state(self.rank), self.wires.weather);
         if state.aborted {
             return Err(Error::Fabric { reason: "the link has been aborted".into() });
@@ -192,10 +248,22 @@ impl SimLink {
         if weather.refuses && state.rng.one_in(16) {
             return Ok(None);
         }
-        count(&mut state.traffic);
+        count(&mut state);
         // Most are quick and a few are very slow, so that one can be overtaken by a whole round trip.
         let limit = if state.rng.one_in(8) { weather.delay } else { weather.delay / 10 };
         Ok(Some(limit.mul_f64(state.rng.below(1000) as f64 / 1000.0)))
+    }
+}
+
+/// Where in a [`Traffic`] a message counts.
+fn counter_of(message: &wire::Message<'_>) -> Option<fn(&mut Traffic) -> &mut u64> {
+    use wire::Message::{Barrier, Key, Lookup, Post, Reply, Request, Revoke, Revoked};
+    match message {
+        Request(..) | Lookup(_) => Some(|traffic| &mut traffic.requests),
+        Reply { .. } | Key(_) => Some(|traffic| &mut traffic.replies),
+        Barrier(..) => Some(|traffic| &mut traffic.barriers),
+        Post | Revoke(..) | Revoked(_) => Some(|traffic| &mut traffic.others),
+        _ => None,
     }
 }
 
@@ -230,27 +298,50 @@ unsafe impl Link for SimLink {
     }
 
     fn send(&self, to: Endpoint, message: Message<'_>) -> Result<bool, Failure> {
-        let message = &message.to_vec()[..];
-        assert!(message.len() <= MAX_MESSAGE, "a message of {} bytes", message.len());
-        let (header, _) = Header::split(message).expect("the engine sends whole headers");
-        self.wires.token.store(header.token, Relaxed);
-        match self.spoilt_send() {
+        let mut bytes = message.to_vec();
+        assert!(bytes.len() <= MAX_MESSAGE, "a message of {} bytes", bytes.len());
+        let (packet, rest) = Packet::split(&bytes).expect("the engine sends whole packets");
+        let mut counter = None;
+        if packet.kind == PacketKind::Message {
+            let (address, message) = wire::Message::decode(rest, MAX_MESSAGE).expect("the engine sends whole messages");
+            self.wires.token.store(address.token.0, Relaxed);
+            counter = counter_of(&message);
+            if matches!(message, wire::Message::Request(..))
+                && let Some(records) = self.wires.state(self.rank).forgery.take()
+            {
+                bytes.splice(PREFIX.., records);
+                super::set_length(&mut bytes);
+            }
+        }
+        match self.spoilt_send(bytes.len()) {
             Some((failure, false)) => return Err(failure),
             Some((failure, true)) => {
-                let undelivered = Undelivered { to, message: message.into(), failure };
+                let undelivered = Undelivered { to, message: bytes, failure };
                 self.wires.schedule(self.rank, Duration::from_micros(100), Event::Undelivered(undelivered));
                 return Ok(true);
             }
             None => {}
         }
-        let delay = self.admit(|traffic| match header.purpose {
-            Purpose::Request => traffic.requests += 1,
-            Purpose::Reply => traffic.replies += 1,
-            Purpose::Barrier => traffic.barriers += 1,
-            Purpose::Ping | Purpose::Status => {}
-            _ => traffic.others += 1,
-        })?;
-        Ok(delay.map(|delay| self.wires.schedule(to.0 as usize, delay, Event::Message(message.into()))).is_some())
+        let note = |state: &mut State| {
+            state.process = Some(packet.from);
+            let sent = state.messages.entry(to).or_default();
+            if packet.kind == PacketKind::Message && packet.sequence >= *sent {
+                *sent = packet.sequence + 1;
+                if let Some(counter) = counter {
+                    *counter(&mut state.traffic) += 1;
+                }
+            }
+        };
+        let Some(delay) = self.admit(note)? else { return Ok(false) };
+        let copies = match self.wires.weather.loses.then(|| self.wires.state(self.rank).rng.below(64)) {
+            Some(0) => 0,
+            Some(1) => 2,
+            _ => 1,
+        };
+        for copy in 1..=copies {
+            self.wires.schedule(to.0 as usize, delay * copy, Event::Message(bytes.clone()));
+        }
+        Ok(true)
     }
 
     fn take_undelivered(&self) -> Vec<Undelivered> {
@@ -271,7 +362,11 @@ unsafe impl Link for SimLink {
         if self.has(Defect::NoLocalRegistration) {
             return Err(provider_s_error());
         }
-        let Some(delay) = self.admit(|traffic| traffic.transfers += 1)? else { return Ok(Some(done)) };
+        let Some(delay) = self.admit(|state| state.traffic.transfers += 1)? else { return Ok(Some(done)) };
+        if self.has(Defect::TransfersStick(transfer.endpoint.0 as usize)) {
+            self.wires.state(self.rank).stuck.push(done);
+            return Ok(None);
+        }
         let copied = transfer.direction == Direction::Write && transfer.len <= COPIED_WRITE;
         // SAFETY: the caller lends the buffer for this call at least.
         let copy = copied.then(|| unsafe { std::slice::from_raw_parts(transfer.local, transfer.len) }.to_vec());
@@ -280,6 +375,7 @@ unsafe impl Link for SimLink {
     }
 
     fn poll(&self, receive: &mut dyn FnMut(&[u8])) -> bool {
+        assert!(!self.has(Defect::Panics), "on purpose");
         let _polling = self.polling.lock().unwrap();
         let mut state = self.wires.state(self.rank);
         let open = !state.aborted;
@@ -290,6 +386,7 @@ unsafe impl Link for SimLink {
         drop(state);
         match event {
             Event::Message(message) => receive(&message),
+            Event::Cancelled(done) => done(Err(provider_s_error())),
             Event::Undelivered(undelivered) => self.wires.state(self.rank).undelivered.push(undelivered),
             Event::Transfer(.., done) if self.has(Defect::TransfersFail) => done(Err(provider_s_error())),
             Event::Transfer(transfer, mut copy, done) => {
@@ -317,6 +414,24 @@ unsafe impl Link for SimLink {
     fn wake(&self) {
         self.wires.state(self.rank).woken = true;
         self.wires.nodes[self.rank].arrival.notify_all();
+    }
+
+    fn restart(&self) -> Result<()> {
+        let _polling = self.polling.lock().unwrap();
+        let mut state = self.wires.state(self.rank);
+        state.restarts += 1;
+        let mut cancelled = std::mem::take(&mut state.stuck);
+        // The messages on their way here are lost.
+        for event in std::mem::take(&mut state.events).into_values() {
+            if let Event::Transfer(.., done) | Event::Cancelled(done) = event {
+                cancelled.push(done);
+            }
+        }
+        drop(state);
+        for done in cancelled {
+            self.wires.schedule(self.rank, Duration::ZERO, Event::Cancelled(done));
+        }
+        Ok(())
     }
 
     fn abort(&self) {

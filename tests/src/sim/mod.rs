@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Barrier, Mutex, RwLock, mpsc};
 use std::time::{Duration, Instant};
 
+use osc::internal::exchange::wire::{Address, Message, PREFIX, Packet, Record};
 use osc::internal::transport::port::Port;
-use osc::internal::transport::wire::{Header, Purpose};
 use osc::{Bootstrap, Rank, Result};
 
 pub use self::link::{Defect, PROVIDER_S_WORDS, Traffic};
@@ -25,6 +25,8 @@ pub struct Weather {
     pub delay: Duration,
     /// Whether it sometimes has no room.
     pub refuses: bool,
+    /// Whether it loses one packet in 64, and repeats another.
+    pub loses: bool,
     /// How long an operation may wait in its batch.
     pub gathering: Duration,
 }
@@ -32,12 +34,42 @@ pub struct Weather {
 impl Weather {
     /// Everything arrives at once, and in order. No timer sends a batch, so messages can be counted.
     pub const CALM: Self =
-        Self { seed: 0, delay: Duration::ZERO, refuses: false, gathering: Duration::from_secs(3600) };
+        Self { seed: 0, delay: Duration::ZERO, refuses: false, loses: false, gathering: Duration::from_secs(3600) };
 
     /// Delays of up to 2 ms, and one refusal in 16.
     pub fn rough(seed: u64) -> Self {
-        Self { seed, delay: Duration::from_millis(2), refuses: true, gathering: Duration::from_millis(1) }
+        Self { seed, delay: Duration::from_millis(2), refuses: true, loses: false, gathering: Duration::from_millis(1) }
     }
+
+    /// As [`Self::rough`], with losses.
+    pub fn stormy(seed: u64) -> Self {
+        Self { loses: true, ..Self::rough(seed) }
+    }
+}
+
+/// The body of a request, in which every byte of data is 0xff.
+pub fn encode_records(records: &[Record]) -> Vec<u8> {
+    let mut body = Vec::new();
+    for record in records {
+        record.encode(&mut body);
+        body.resize(body.len() + record.sent(), 0xff);
+    }
+    body
+}
+
+/// A whole packet.
+pub fn encode_packet((packet, address): (Packet, Address), message: &Message<'_>) -> Vec<u8> {
+    let mut bytes = osc::bytemuck::bytes_of(&packet).to_vec();
+    bytes.resize(PREFIX, 0);
+    message.encode(address, &mut bytes);
+    set_length(&mut bytes);
+    bytes
+}
+
+/// Makes a packet that has been cut or lengthened say how long it now is.
+pub fn set_length(packet: &mut [u8]) {
+    let len = (packet.len() - size_of::<Packet>()) as u32;
+    packet[std::mem::offset_of!(Packet, len)..][..4].copy_from_slice(&len.to_ne_bytes());
 }
 
 struct Shared {
@@ -88,10 +120,19 @@ impl Node {
         self.shared.wires.spoil(self.rank as usize, defect);
     }
 
-    /// A header of this rank's, for the window that has sent last.
-    pub fn header(&self, purpose: Purpose, number: u64) -> Header {
-        let token = self.shared.wires.token.load(Relaxed);
-        Header { token, number, source: self.rank, sequence: 0, purpose, flags: 0 }
+    /// How often this rank's link has been restarted.
+    pub fn restarts(&self) -> u64 {
+        self.shared.wires.restarts(self.rank as usize)
+    }
+
+    /// The headers that this rank's next message to another would bear, in the window that has sent last.
+    pub fn next_headers(&self, to: Rank) -> (Packet, Address) {
+        self.shared.wires.next_headers(self.rank as usize, to as usize)
+    }
+
+    /// Makes the network put these records in the place of those in this rank's next request.
+    pub fn forge_next_request(&self, records: &[Record]) {
+        self.shared.wires.forge_next_request(self.rank as usize, records);
     }
 
     /// Makes any bytes arrive at a rank, before what is sent later.

@@ -112,8 +112,8 @@ fn scene(world: &World, fate: Fate, victim: Rank) -> Result<()> {
     assert!(start.elapsed() < limit, "the waits took {:?}", start.elapsed());
     windows.iter().for_each(|(name, (outcome, _))| assert_eq!(*outcome, lost, "waiting for {name}"));
 
-    // Only a rank on another node has a key to give back.
-    let has_key = windows[0].1.1.path(victim)? == Path::Fabric;
+    // Only a rank on another node has a key, and one that drops its window gives that back.
+    let has_key = windows[0].1.1.path(victim)? == Path::Fabric && fate == Fate::Killed;
     assert_eq!(dynamic.detach(region).map(drop).map_err(Error::from), if has_key { lost.clone() } else { Ok(()) });
     survivors.barrier()?;
     if fate == Fate::Drops {

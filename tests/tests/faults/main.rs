@@ -1,9 +1,11 @@
 //! A fault is an error, never a hang or a leak.
 
+mod bystanders;
 mod exhaustion;
 mod lost;
 mod namespaces;
 mod panics;
+mod resets;
 mod slow;
 mod soak;
 mod usage;

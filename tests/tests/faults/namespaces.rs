@@ -92,3 +92,40 @@ fn two_nodes_of_two_ranks_across_veth() {
         assert!(received.unwrap().parse::<usize>().unwrap() >= 2 * 8 * LEN, "the data did not cross the link");
     }
 }
+
+#[test]
+fn a_transfer_may_take_longer_than_the_timeout_on_a_slow_link() {
+    const LEN: usize = 3 << 20;
+    let mut ranks = Ranks::new(2).on(Transport::TwoNodes).env("FI_TCP_IFACE", "osc0").env("FI_NET_IFACE", "osc0");
+    let slow_sides = || {
+        let sides = connect()?;
+        for side in &sides {
+            side.run("tc qdisc add dev osc0 root tbf rate 48mbit burst 256k latency 50ms")?;
+        }
+        Ok::<_, String>(sides)
+    };
+    let sides = match std::env::var_os("OSC_TEST_TRANSPORT").is_none().then(slow_sides).transpose() {
+        Ok(sides) => sides,
+        Err(why) => return osc_tests::skip(&why),
+    };
+    for (rank, side) in (0..).zip(sides.iter().flatten()) {
+        ranks = ranks.wrap(rank, &["nsenter", &side.enter()]);
+    }
+    // Each way takes 4 s.
+    ranks.env("OSC_PEER_TIMEOUT", "2").run(|world| {
+        let window = Window::<u64>::allocate(world, LEN)?;
+        let mut epoch = window.fence()?;
+        let mut data = vec![7; LEN];
+        if world.rank() == 0 {
+            epoch.put(&data, 1, 0)?;
+        }
+        epoch.fence()?;
+        if world.rank() == 0 {
+            data.fill(0);
+            epoch.get(&mut data, 1, 0)?;
+        }
+        epoch.close()?;
+        assert!(data.iter().all(|&element| element == 7));
+        Ok(window.free()?)
+    });
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use osc::internal::Heap;
 use osc::internal::transport::port::Port;
-use osc::{Buffer, DynamicWindow, Op, Result, Window, World};
+use osc::{Assert, Buffer, DynamicWindow, Op, Result, Window, World};
 use osc_tests::{Ranks, Transport, process};
 
 /// What this process holds. Memory is in KiB.
@@ -100,5 +100,64 @@ fn a_flood_of_accumulates_takes_bounded_memory() {
             assert_eq!(window.local().load(4095)?, if world.rank() == 0 { 2048 } else { 0 });
             Ok(window.free()?)
         });
+    }
+}
+
+#[test]
+fn windows_share_their_message_buffers() {
+    const LEN: usize = 7500;
+    for transport in [Transport::Mailbox, Transport::Fabric] {
+        Ranks::new(4).on(transport).run(|world| {
+            let windows = (0..100).map(|_| Window::<u64>::allocate(world, LEN)).collect::<Result<Vec<_>>>()?;
+            let use_once = |window: &Window<u64>| {
+                let epoch = window.lock_all_with(Assert::NO_CHECK)?;
+                for rank in 0..world.size() {
+                    epoch.get_accumulate(&[1; LEN], &mut [0; LEN], rank, 0, Op::Sum)?;
+                }
+                epoch.unlock().and(world.barrier())
+            };
+            // The first half fills the buffers that all share.
+            windows[..50].iter().try_for_each(use_once)?;
+            let before = process::status("RssAnon");
+            windows[50..].iter().try_for_each(use_once)?;
+            // A buffer for each window and peer would be over 2 MiB on the mailbox, and 8 MiB on the network.
+            let grown = process::status("RssAnon").saturating_sub(before);
+            assert!(grown < 1 << 10, "private memory has grown by {grown} KiB");
+            windows.into_iter().try_for_each(|window| Ok(window.free()?))
+        });
+    }
+}
+
+#[test]
+fn an_abandoned_window_s_memory_comes_back_while_the_network_is_open() {
+    const LEN: usize = 2 << 20;
+    // The other rank has the key. It gives that back, or else is killed.
+    for is_killed in [false, true] {
+        let ranks = Ranks::new(2).on(Transport::Fabric).keep_going().env("OSC_PEER_TIMEOUT", "1");
+        let job = ranks.spawn(|world| {
+            let (window, _keeps_network_open) =
+                (Window::<u64>::allocate(world, LEN)?, Window::<u64>::allocate(world, 1)?);
+            if world.rank() == 1 {
+                window.lock(osc::LockKind::Shared, 0)?.put(&vec![1; LEN], 0, 0)?;
+            }
+            world.barrier()?;
+            if world.rank() == 0 {
+                // It must be dead by the drop, or it would answer.
+                assert!(!is_killed || world.barrier().is_err());
+                assert!(process::heap_bytes() >= 8 * LEN as u64);
+                drop(window);
+                while process::heap_bytes() > LEN as u64 {
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                    Heap::global()?.trim();
+                }
+            } else if is_killed {
+                crate::signal(std::process::id(), libc::SIGKILL);
+            }
+            assert_eq!(world.barrier().is_err(), is_killed);
+            Ok(())
+        });
+        let Some(mut job) = job else { continue };
+        let other = if is_killed { osc::Ending::Signal(libc::SIGKILL) } else { osc::Ending::Success };
+        assert_eq!(job.endings().to_vec(), [osc::Ending::Success, other], "{}", job.report());
     }
 }

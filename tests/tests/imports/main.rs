@@ -12,17 +12,7 @@ use std::time::Duration;
 use modules::Uses;
 
 /// The directories and files that are free of circles, also between each other.
-const CHECKED: &[&str] = &[
-    "osc/mpi/src",
-    "osc/src/api/datatype.rs",
-    "osc/src/bootstrap",
-    "osc/src/error.rs",
-    "osc/src/inject.rs",
-    "osc/src/invariant.rs",
-    "osc/src/ops",
-    "osc/src/protocol",
-    "osc/src/settings.rs",
-];
+const CHECKED: &[&str] = &["osc/src", "osc/exchange/src", "osc/mpi/src", "shm-segment/src"];
 
 /// Circles among the files in `places`, as in `a.rs -> b.rs -> a.rs`. If there is any, at least one is given.
 fn circles(root: &Path, places: &[&str]) -> Vec<String> {

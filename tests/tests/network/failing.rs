@@ -1,4 +1,5 @@
-//! When the provider fails between two live ranks, all that depend on it get its words. Nobody hangs or is called dead.
+//! A send or transfer that fails between two live ranks is made good. If it goes on failing, all that depend on it get
+//! the provider's words. Nobody hangs or is called dead.
 
 use osc::{Assert, Buffer, DynamicWindow, Error, LockKind, Op, Result, Window};
 use osc_tests::sim::{Defect, Node, PROVIDER_S_WORDS, Weather, simulate};
@@ -36,45 +37,37 @@ fn with_window(body: impl Fn(&Node, &Window<u64>) -> Result<()> + Send + Sync + 
 }
 
 #[test]
-fn a_request_that_cannot_be_sent() {
-    for defect in failing_sends(1) {
+fn a_request_or_its_reply_is_sent_again_and_runs_once() {
+    for (defect, sender) in failing_sends(2).into_iter().flat_map(|defect| [(defect, 0), (defect, 1)]) {
         with_window(move |node, window| {
-            if node.rank == 0 {
-                node.spoil(defect);
-                assert_provider_s_error(window.lock(LockKind::Shared, 1)?.fetch_and_op(1, 1, 0, Op::Sum));
-            }
-            // Those who only wait for that rank hear of it too.
-            assert_provider_s_error(window.fence());
-            Ok(())
-        });
-    }
-}
-
-#[test]
-fn a_reply_that_cannot_be_sent() {
-    for defect in failing_sends(1) {
-        with_window(move |node, window| {
-            if node.rank == 1 {
+            if node.rank == sender {
                 node.spoil(defect);
             }
             node.barrier();
             if node.rank == 0 {
-                assert_provider_s_error(window.lock(LockKind::Shared, 1)?.fetch_and_op(1, 1, 0, Op::Sum));
+                assert_eq!(window.lock(LockKind::Exclusive, 1)?.fetch_and_op(5, 1, 0, Op::Sum)?, 0);
             }
+            window.fence()?.close()?;
+            assert_eq!(window.local().load(0)?, if node.rank == 1 { 5 } else { 0 });
             Ok(())
         });
     }
 }
 
 #[test]
-fn a_post_that_cannot_be_sent() {
-    for defect in failing_sends(1) {
+fn a_post_is_sent_again_and_counts_once() {
+    for defect in failing_sends(2) {
         with_window(move |node, window| {
-            if node.rank == 1 {
-                node.spoil(defect);
-                assert_provider_s_error(window.post(&[0]).and_then(|()| window.wait()));
-            } else if node.rank == 0 {
-                assert_provider_s_error(window.start(&[1]));
+            for round in 1..=3 {
+                if node.rank == 1 {
+                    node.spoil(defect);
+                    window.post(&[0]).and_then(|()| window.wait())?;
+                    assert_eq!(window.local().load(0)?, round);
+                } else if node.rank == 0 {
+                    let epoch = window.start(&[1])?;
+                    epoch.accumulate(&[1], 1, 0, Op::Sum)?;
+                    epoch.complete()?;
+                }
             }
             Ok(())
         });
@@ -82,41 +75,30 @@ fn a_post_that_cannot_be_sent() {
 }
 
 #[test]
-fn a_barrier_s_message_that_cannot_be_sent() {
-    for defect in failing_sends(1) {
+fn a_barrier_s_message_is_sent_again() {
+    for defect in failing_sends(2) {
         with_window(move |node, window| {
-            if node.rank == 2 {
-                node.spoil(defect);
-            }
-            // A rank that has heard from all may leave the first fence.
-            assert_provider_s_error(window.fence().and_then(osc::Fence::close));
-            Ok(())
+            node.spoil(defect);
+            window.fence()?.close()
         });
     }
 }
 
 #[test]
-fn the_last_message_of_a_window_that_cannot_be_sent() {
+fn the_last_message_of_a_window_outlasts_it() {
     simulate(2, Weather::CALM, |node| {
         let window = Window::<u64>::allocate(node, 1)?;
         if node.rank == 0 {
             // The other rank's stamp has come by now, so this one leaves before its own has failed.
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            node.spoil(Defect::Sends { count: 1, late: true, connection: true });
-            // On a slow machine it may still hear of the failure itself.
-            if let Err(refused) = window.free() {
-                assert_provider_s_error::<()>(Err(refused.into()));
-            }
-        } else {
-            assert_provider_s_error(window.free().map_err(Error::from));
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            node.spoil(Defect::Sends { count: 2, late: true, connection: true });
         }
-        node.barrier();
-        Ok(())
+        Ok(window.free()?)
     });
 }
 
 #[test]
-fn a_key_that_cannot_be_given_back() {
+fn a_key_is_given_back_again() {
     for defect in failing_sends(2) {
         simulate(2, Weather::rough(1), move |node| {
             let window = DynamicWindow::create_dynamic(node)?;
@@ -127,10 +109,26 @@ fn a_key_that_cannot_be_given_back() {
                 node.spoil(defect);
             }
             node.barrier();
-            if node.rank == 1 {
-                assert_provider_s_error(window.detach(region).map_err(Error::from));
+            window.detach(region)?;
+            Ok(window.free()?)
+        });
+    }
+}
+
+#[test]
+fn a_request_or_reply_that_can_never_be_sent_gives_all_the_provider_s_words() {
+    for sender in [0, 1] {
+        with_window(move |node, window| {
+            if node.rank == sender {
+                node.spoil(Defect::LongSends(1000));
             }
             node.barrier();
+            if node.rank == 0 {
+                let epoch = window.lock(LockKind::Shared, 1)?;
+                assert_provider_s_error(epoch.get_accumulate(&[1; 200], &mut [0; 200], 1, 0, Op::Sum));
+            }
+            // Those who only wait for that rank hear of it too.
+            assert_provider_s_error(window.fence());
             Ok(())
         });
     }
@@ -151,20 +149,21 @@ fn an_endpoint_that_can_send_nothing_blames_nobody_else() {
 }
 
 #[test]
-fn a_transfer_that_ends_in_an_error() {
-    // A lone short get, a write through a bounce buffer, and one from the caller's.
+fn a_transfer_that_ends_in_an_error_is_done_again() {
+    // Alone in its batch, through a bounce buffer, and from the caller's in several transfers.
     for len in [1, 700, 9000] {
         with_window(move |node, window| {
             if node.rank == 0 {
-                let (epoch, mut data) = (window.lock_all_with(Assert::NO_CHECK)?, vec![0; len]);
+                let epoch = window.lock_all_with(Assert::NO_CHECK)?;
+                let (data, mut back) = (Vec::from_iter(1..=len), vec![0; len as usize]);
                 node.spoil(Defect::TransfersFail);
-                assert_provider_s_error(match len {
-                    1 => epoch.scope(|scope| scope.get(&mut data, 1, 0)),
-                    _ => epoch.put(&data, 1, 0).and_then(|()| epoch.flush(1)),
-                });
+                let traffic = node.traffic(|| {
+                    epoch.put(&data, 1, 0).and_then(|()| epoch.flush(1))?;
+                    epoch.get(&mut back, 1, 0)
+                })?;
+                assert!(back == data && traffic.transfers >= 2, "{traffic:?}");
             }
-            assert_provider_s_error(window.fence());
-            Ok(())
+            window.fence()?.close()
         });
     }
 }

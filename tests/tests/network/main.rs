@@ -1,10 +1,12 @@
-//! The protocol between nodes, on a simulated network that delays, reorders and refuses.
+//! The protocol between nodes, on a simulated network that delays, reorders, refuses, loses and repeats.
 
 mod closing;
 mod failing;
 mod forged;
 mod gathering;
+mod issuing;
 mod keys;
+mod losses;
 mod order;
 mod refused;
 mod traffic;
@@ -15,7 +17,10 @@ use osc_tests::sim::{Node, Weather, simulate};
 
 /// Runs `body` under several seeds, and checks that the network did reorder.
 fn in_rough_weather(ranks: Rank, body: fn(&Node) -> Result<()>) {
-    let overtakings: u64 = (1..=3).map(|seed| simulate(ranks, Weather::rough(seed), body)).sum();
+    let overtakings: u64 = [Weather::rough(1), Weather::rough(2), Weather::stormy(3)]
+        .map(|weather| simulate(ranks, weather, body))
+        .iter()
+        .sum();
     assert!(overtakings > 0, "nothing was reordered");
 }
 

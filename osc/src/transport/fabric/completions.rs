@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use osc_libfabric_sys as sys;
 
+use super::limits::RECEIVES;
 use super::object::Object;
-use super::queue::RECEIVES;
 use super::select::Offer;
 use crate::{Error, Result};
 

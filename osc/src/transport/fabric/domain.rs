@@ -10,10 +10,10 @@ use osc_libfabric_sys::{self as sys, Library};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::completions::Completions;
+use super::errors::{check, failure};
 use super::modes::Modes;
 use super::object::Object;
 use super::select::Offer;
-use super::{check, failure};
 use crate::{Error, Result};
 
 /// How many random keys to try. With keys of two bytes or more, only a nearly full key space exhausts them.

@@ -7,6 +7,8 @@ mod closing;
 mod completions;
 mod contexts;
 mod domain;
+mod errors;
+mod limits;
 mod link;
 mod modes;
 mod object;
@@ -26,17 +28,15 @@ use osc_libfabric_sys::{Library, keeping_signal_handlers};
 use self::link::FabricLink;
 use self::select::{Offer, Tier};
 use self::wishes::Wishes;
-use super::link::{Failure, Link, Suspect};
+use super::link::Link;
+use crate::Result;
 use crate::invariant::say;
-use crate::{Error, Result};
-
-/// With the provider's header it fits one 64 KiB segment of the kernel's; a few bytes more would cost a second.
-const MAX_MESSAGE: usize = (64 << 10) - 256;
 
 /// Opens a new endpoint on the best provider that works, loading libfabric if need be.
 ///
 /// # Errors
-/// [`Error::Fabric`] if libfabric is missing or no provider is usable, with the reason for each that was tried.
+/// [`Error::Fabric`](crate::Error::Fabric) if libfabric is missing or no provider is usable, with the reason for each
+/// that was tried.
 pub fn open() -> Result<Arc<dyn Link>> {
     static WARNING: Once = Once::new();
     let wishes = Wishes::from_env()?;
@@ -119,36 +119,4 @@ fn try_offers(
         }
         if taken { Ok(rejections) } else { Err(wishes.unmet(library, &describe(&rejections))) }
     })
-}
-
-/// Turns the negative result of `call` into an error.
-fn check(library: &Library, call: &str, code: i32) -> Result<()> {
-    if code < 0 { Err(failure(library, call, code)) } else { Ok(()) }
-}
-
-#[cold]
-fn failure(library: &Library, call: &str, code: i32) -> Error {
-    Error::fabric(format_args!("{call} failed: {}", library.describe(code)))
-}
-
-/// `error`, which has this code of either sign, with where its fault seems to lie.
-#[cold]
-fn with_suspect(error: Error, code: i32) -> Failure {
-    // What the providers answer for a peer that has been killed. `sockets` gives ENOENT.
-    const CONNECTION: [i32; 12] = [
-        libc::ECANCELED,
-        libc::ECONNABORTED,
-        libc::ECONNREFUSED,
-        libc::ECONNRESET,
-        libc::EHOSTDOWN,
-        libc::EHOSTUNREACH,
-        libc::ENOENT,
-        libc::ENOTCONN,
-        libc::EPIPE,
-        libc::EREMOTEIO,
-        libc::ESHUTDOWN,
-        libc::ETIMEDOUT,
-    ];
-    let suspect = if CONNECTION.contains(&code.saturating_abs()) { Suspect::Connection } else { Suspect::ThisEnd };
-    Failure { error, suspect }
 }

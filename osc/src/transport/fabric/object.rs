@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 
 use osc_libfabric_sys::{self as sys, Library};
 
-use super::check;
+use super::errors::check;
 use crate::{Error, Result};
 
 /// An open libfabric object, closed when dropped. `T` begins with a `fid`.

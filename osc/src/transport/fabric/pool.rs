@@ -5,8 +5,8 @@ use std::ffi::c_void;
 use memmap2::{MmapMut, MmapRaw};
 use osc_libfabric_sys as sys;
 
-use super::MAX_MESSAGE;
 use super::domain::Domain;
+use super::limits::MAX_MESSAGE;
 use crate::transport::link::COPIED_WRITE;
 use crate::{Error, Result};
 

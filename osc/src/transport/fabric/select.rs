@@ -6,9 +6,10 @@ use std::{env, iter};
 
 use osc_libfabric_sys::{self as sys, Library};
 
+use super::errors::check;
+use super::limits::MAX_MESSAGE;
 use super::modes::{self, Modes};
 use super::wishes::Wishes;
-use super::{MAX_MESSAGE, check};
 use crate::settings::Forced;
 use crate::{Error, Result};
 

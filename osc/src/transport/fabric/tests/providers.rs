@@ -8,8 +8,9 @@ use osc_libfabric_sys::{self as sys, Library};
 use super::double::{self, Entry};
 use super::suite::Pair;
 use super::{isolated, native_tcp, open_double};
+use crate::transport::fabric::limits::MAX_MESSAGE;
 use crate::transport::fabric::wishes::Wishes;
-use crate::transport::fabric::{MAX_MESSAGE, open, open_best, select};
+use crate::transport::fabric::{open, open_best, select};
 use crate::transport::link::{Link, Message, Suspect};
 use crate::{Error, Result};
 

@@ -16,8 +16,8 @@ use super::restart::{assert_aborted, receive_buffers};
 use super::suite::Pair;
 use super::traffic::{MEMORY, Progress, Traffic};
 use super::{isolated, native_tcp};
+use crate::transport::fabric::limits::RECEIVES;
 use crate::transport::fabric::link::TAG;
-use crate::transport::fabric::queue::RECEIVES;
 use crate::transport::fabric::{open, sockets};
 use crate::transport::link::Direction;
 

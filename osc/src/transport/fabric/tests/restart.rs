@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::suite::{LONG, Open, Pair, pattern};
-use crate::transport::fabric::queue::RECEIVES;
+use crate::transport::fabric::limits::RECEIVES;
 use crate::transport::fabric::sockets::descriptors;
 use crate::transport::link::{Direction, Link, Message, Registration, Transfer};
 use crate::{Error, Result};

@@ -7,8 +7,8 @@ use super::resets::{break_sockets, breaks};
 use super::restart::receive_buffers;
 use super::suite::Pair;
 use super::{isolated, native_tcp};
+use crate::transport::fabric::limits::RECEIVES;
 use crate::transport::fabric::open;
-use crate::transport::fabric::queue::RECEIVES;
 use crate::transport::link::{Direction, Message};
 
 /// Sends `text` again and again until it arrives, and calls `arrived` at that moment.

@@ -1,0 +1,29 @@
+//! Blaming a rank that has left for a lock, only if it still has that.
+
+use loom_tests::{Word, model, threads};
+use osc::internal::protocol::lock::{Lock, LockKind};
+use osc::internal::protocol::standing::{Claim, Standing};
+
+#[test]
+fn once_a_rank_has_left_its_claim_says_whether_it_kept_the_lock() {
+    for releases in [false, true] {
+        model(3, move || {
+            let state = (Lock::<Word>::default(), Claim::<Word>::default(), Standing::<Word>::default());
+            threads(2, state, move |(lock, claim, standing), rank| {
+                if rank == 0 {
+                    claim.set(true);
+                    lock.request(LockKind::Exclusive);
+                    if releases {
+                        lock.release(LockKind::Exclusive);
+                        claim.set(false);
+                    }
+                    standing.give_up(7);
+                    standing.leave();
+                } else {
+                    loom_tests::poll(|| standing.has_left());
+                    assert_eq!((claim.is_set(), standing.cause()), (!releases, 7));
+                }
+            });
+        });
+    }
+}

@@ -1,0 +1,108 @@
+//! A window, as a driver knows it.
+
+use std::sync::Arc;
+
+use osc_exchange::{Action, Fault, Key, LockMode, Loss, ProcessId, Rank, Run, Signal, Window};
+
+use super::medium::Route;
+use crate::protocol::lock::Ticket;
+
+/// Which medium a rank is reached by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Distance {
+    SameNode,
+    OtherNode,
+}
+
+/// What a driver needs of a window. Every call is made under the driver's lock, so none may call a driver.
+pub trait Served: Window<Route = Route, Ticket = Ticket> + Send + Sync {
+    /// Where a rank is.
+    fn distance_of(&self, rank: Rank) -> Distance;
+
+    /// Hears that its messages to a neighbour cannot be sent, which no message can then tell that neighbour.
+    fn mailbox_has_failed(&self, loss: &Loss);
+
+    /// The process is ending, and the window has not been freed. This call alone is made without the lock.
+    fn outlived(&self);
+}
+
+/// A window with only the ranks that one medium reaches. Neighbours may do more than other nodes, so none of those may
+/// pass for one.
+pub(super) struct ServedAt {
+    pub(super) window: Arc<dyn Served>,
+    pub(super) distance: Distance,
+}
+
+impl Window for ServedAt {
+    type Route = Route;
+    type Ticket = Ticket;
+
+    fn process_of(&self, rank: Rank) -> Option<ProcessId> {
+        self.window.process_of(rank).filter(|_| self.window.distance_of(rank) == self.distance)
+    }
+
+    fn cannot_reach(&self, loss: &Loss) {
+        match self.distance {
+            Distance::SameNode => self.window.mailbox_has_failed(loss),
+            Distance::OtherNode => self.window.cannot_reach(loss),
+        }
+    }
+
+    fn route_to(&self, rank: Rank) -> Result<Route, String> {
+        self.window.route_to(rank)
+    }
+
+    #[inline(always)]
+    fn access(&self, origin: Rank, action: Action, run: Run, data: &[u8], reply: &mut Vec<u8>) -> Result<(), Fault> {
+        self.window.access(origin, action, run, data, reply)
+    }
+
+    #[inline(always)]
+    fn publish(&self) {
+        self.window.publish();
+    }
+
+    fn exposes(&self, run: Run) -> bool {
+        self.window.exposes(run)
+    }
+
+    fn notify(&self, counter: u32) {
+        self.window.notify(counter);
+    }
+
+    fn key_at(&self, offset: u64) -> Option<Key> {
+        self.window.key_at(offset)
+    }
+
+    fn signal(&self, from: Rank, signal: Signal) {
+        self.window.signal(from, signal);
+    }
+
+    fn request_lock(&self, mode: LockMode) -> Ticket {
+        self.window.request_lock(mode)
+    }
+
+    fn is_granted(&self, ticket: Ticket) -> bool {
+        self.window.is_granted(ticket)
+    }
+
+    fn release_lock(&self, mode: LockMode) {
+        self.window.release_lock(mode);
+    }
+
+    fn lock_is_contended(&self) -> bool {
+        self.window.lock_is_contended()
+    }
+
+    fn lost_lock_holder(&self) -> Option<Loss> {
+        self.window.lost_lock_holder()
+    }
+
+    fn lock_is_lost(&self, loss: &Loss) {
+        self.window.lock_is_lost(loss);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,30 @@
+//! A window's state, which the threads that serve it share with it.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+
+use shm_segment::Block;
+
+use super::common::Common;
+use super::fence::Fence;
+use super::locks::Locks;
+use super::memory::Exposure;
+use super::pscw::Pscw;
+use super::regions::Regions;
+use super::retired::Ending;
+
+/// A window's state. Each part keeps its own to itself, and this only joins them.
+pub struct Core {
+    pub(super) common: Common,
+    pub(super) locks: Locks,
+    pub(super) fence: Fence,
+    pub(super) pscw: Pscw,
+    pub(super) regions: Regions,
+    /// This rank's memory and control block. The drop takes them, since it may have to keep them for a while.
+    pub(super) exposure: Option<Exposure>,
+    pub(super) control_block: Option<Block>,
+    /// Whether the program has been given the address of memory in a neighbour's heap.
+    pub(super) has_lent_views: AtomicBool,
+    /// How it has ended, once it has.
+    pub(super) ending: OnceLock<Ending>,
+}

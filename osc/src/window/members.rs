@@ -1,0 +1,376 @@
+//! A window's ranks: how each is reached, and which are lost.
+//!
+//! A neighbour is alive while it holds its heap's lock, and says in its control block if it has given up or left. Of a
+//! rank on another node, the protocol finds the same out. A rank that has lost another gives up on collective calls, and
+//! passes the cause on so that all name the same. It stays good for everything else.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use osc_exchange::{Health, Loss, Token};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::control::{Control, Part};
+use super::directory::{Directory, Local};
+use super::kinds::Flavour;
+use super::peer::Peer;
+use super::peers::Peers;
+use crate::invariant::{impossible, say};
+use crate::protocol::pin;
+use crate::transport::channel::Channel;
+use crate::transport::driver::Driver;
+use crate::transport::network::Network;
+use crate::transport::port::Port;
+use crate::{Error, Rank, Result};
+
+/// Marks the word of a [`Loss::Transport`] in a control block.
+const TRANSPORT: u64 = 1 << 32;
+
+/// What a wait needs of the ranks that it lists.
+#[derive(Clone, Copy)]
+pub(super) enum Need<'a> {
+    /// That they go on at all.
+    Presence,
+    /// That they take part in a collective call.
+    Participation,
+    /// That this neighbour's lock changes hands, whoever has it.
+    Lock(&'a Local),
+}
+
+/// The ways out of this process.
+pub(super) struct Ways {
+    pub(super) port: Arc<Port>,
+    pub(super) mailbox: Arc<Driver>,
+    /// If the window spans nodes.
+    pub(super) network: Option<Arc<Network>>,
+}
+
+/// Who this rank is, and in which window.
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    pub(super) token: Token,
+    pub(super) flavour: Flavour,
+    pub(super) rank: Rank,
+    pub(super) size: Rank,
+}
+
+/// See the module.
+pub(super) struct Members {
+    peers: Peers<Peer>,
+    identity: Identity,
+    /// This rank's own.
+    control: Control,
+    directory: Directory,
+    ways: Ways,
+    /// The ranks that have a channel, and whether there are any.
+    with_channel: Mutex<Vec<Rank>>,
+    has_channels: AtomicBool,
+    /// The first failure of the network that this rank has heard of in words, which a control block has no room for.
+    words: OnceLock<(Rank, Arc<str>)>,
+}
+
+impl Members {
+    pub(super) fn new(identity: Identity, directory: Directory, ways: Ways, peer_array: usize) -> Self {
+        Self {
+            peers: Peers::new(identity.size as usize, peer_array),
+            identity,
+            control: directory.me().control,
+            directory,
+            ways,
+            with_channel: Mutex::default(),
+            has_channels: false.into(),
+            words: OnceLock::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn rank(&self) -> Rank {
+        self.identity.rank
+    }
+
+    #[inline(always)]
+    pub(super) fn size(&self) -> Rank {
+        self.identity.size
+    }
+
+    #[inline(always)]
+    pub(super) fn flavour(&self) -> Flavour {
+        self.identity.flavour
+    }
+
+    pub(super) fn token(&self) -> Token {
+        self.identity.token
+    }
+
+    #[inline(always)]
+    pub(super) fn control(&self) -> &Control {
+        &self.control
+    }
+
+    #[inline(always)]
+    pub(super) fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    #[inline(always)]
+    pub(super) fn port(&self) -> &Arc<Port> {
+        &self.ways.port
+    }
+
+    #[inline(always)]
+    pub(super) fn network(&self) -> Option<&Arc<Network>> {
+        self.ways.network.as_ref()
+    }
+
+    pub(super) fn mailbox(&self) -> &Driver {
+        &self.ways.mailbox
+    }
+
+    /// The drivers that serve the window.
+    pub(super) fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
+        std::iter::once(&self.ways.mailbox).chain(self.network().map(|network| network.driver()))
+    }
+
+    /// The peer, if it is at hand. Any number may be asked for.
+    #[inline(always)]
+    pub(super) fn cached_peer(&self, rank: Rank) -> Option<&Peer> {
+        self.peers.cached(rank)
+    }
+
+    #[inline(always)]
+    pub(super) fn peer(&self, rank: Rank) -> Result<&Peer> {
+        match self.peers.cached(rank) {
+            Some(peer) => Ok(peer),
+            None => self.find_peer(rank),
+        }
+    }
+
+    /// The peer of a rank that has been checked.
+    #[inline(always)]
+    pub(super) fn known_peer(&self, rank: Rank) -> &Peer {
+        self.peer(rank).unwrap_or_else(|error| impossible(error))
+    }
+
+    #[cold]
+    fn find_peer(&self, rank: Rank) -> Result<&Peer> {
+        self.check_rank(rank)?;
+        self.peers.get_or_make(rank, || {
+            if let (Some(local), Flavour::Dynamic) = (self.directory.local(rank), self.flavour()) {
+                pin::watch(&local.control.flags(Part::Watchers), self.directory.seat);
+            }
+            Ok(Peer::new(&self.directory, rank))
+        })
+    }
+
+    pub(super) fn check_rank(&self, rank: Rank) -> Result<()> {
+        if (0..self.size()).contains(&rank) { Ok(()) } else { Err(Error::InvalidRank { rank, size: self.size() }) }
+    }
+
+    /// The rank of a peer that has been made, and for which `test` holds.
+    pub(super) fn find(&self, test: impl Fn(&Peer) -> bool) -> Option<Rank> {
+        let mut found = None;
+        self.peers.any(|peer| {
+            found = test(peer).then_some(peer.rank);
+            found.is_some()
+        });
+        found
+    }
+
+    #[inline]
+    pub(super) fn channel<'a>(&self, peer: &'a Peer) -> Result<&'a Arc<Channel>> {
+        match peer.channel.get() {
+            Some(channel) => Ok(channel),
+            None => self.open_channel(peer),
+        }
+    }
+
+    #[cold]
+    fn open_channel<'a>(&self, peer: &'a Peer) -> Result<&'a Arc<Channel>> {
+        let driver = match (&peer.local, self.network()) {
+            (Some(_), _) => {
+                self.ways.port.open_mailbox()?;
+                &self.ways.mailbox
+            }
+            (None, Some(network)) => network.driver(),
+            (None, None) => impossible("a window with ranks on other nodes has no network"),
+        };
+        let mut ranks = self.with_channel.lock();
+        if let Some(channel) = peer.channel.get() {
+            return Ok(channel);
+        }
+        let channel = Arc::new(Channel::open(driver.clone(), self.token(), peer.rank)?);
+        ranks.push(peer.rank);
+        self.has_channels.store(true, Relaxed);
+        Ok(peer.channel.get_or_init(|| channel))
+    }
+
+    #[inline(always)]
+    pub(super) fn has_channels(&self) -> bool {
+        self.has_channels.load(Relaxed)
+    }
+
+    /// Every peer that has a channel.
+    #[inline]
+    pub(super) fn peers_with_channels(&self) -> impl Iterator<Item = &Peer> {
+        let mut ranks = SmallVec::<[Rank; 8]>::new();
+        if self.has_channels() {
+            ranks.extend_from_slice(&self.with_channel.lock());
+        }
+        ranks.into_iter().map(|rank| self.known_peer(rank))
+    }
+
+    /// Prints one line that names this rank and the window.
+    pub(super) fn say(&self, text: std::fmt::Arguments<'_>) {
+        say(format_args!("rank {} of window {:04x} {text}", self.rank(), self.token().0 as u16));
+    }
+}
+
+/// Losses.
+impl Members {
+    /// Why a wait for these ranks will never end, if that is so. It calls no driver for a rank of this node.
+    pub(super) fn first_loss(&self, ranks: &[Rank], need: Need<'_>) -> Option<Loss> {
+        if let Need::Lock(owner) = need {
+            return self.loss_of_neighbour(owner, Need::Presence).or_else(|| self.lock_loss(owner));
+        }
+        let mut first = None;
+        // All are looked at, so that all are pinged.
+        for &rank in ranks {
+            let loss = match self.directory.local(rank) {
+                Some(local) => self.loss_of_neighbour(local, need),
+                None => self.loss_of_remote(self.known_peer(rank), need),
+            };
+            first = first.or(loss);
+        }
+        first
+    }
+
+    fn loss_of_neighbour(&self, local: &Local, need: Need<'_>) -> Option<Loss> {
+        if local.rank == self.rank() {
+            return None;
+        }
+        let standing = &local.control.head().standing;
+        let is_gone = standing.has_left() || !local.process.is_alive();
+        let cause = self.loss_in(standing.cause());
+        match need {
+            // One that has given up on this rank has lost it for reasons of its own.
+            _ if is_gone => cause.filter(|cause| *cause != Loss::Rank(self.rank())).or(Some(Loss::Rank(local.rank))),
+            Need::Participation => cause,
+            Need::Presence | Need::Lock(_) => None,
+        }
+    }
+
+    fn loss_of_remote(&self, peer: &Peer, need: Need<'_>) -> Option<Loss> {
+        let health = match self.channel(peer) {
+            Ok(channel) => channel.watch()?,
+            Err(error) => {
+                let cause = format!("rank {}: {}", peer.rank, error.fabric_reason()).into();
+                Health::Severed(Loss::Transport { rank: self.rank(), cause })
+            }
+        };
+        match (health, need) {
+            (Health::Severed(loss), _) | (Health::GaveUp(loss), Need::Participation) => Some(loss),
+            _ => None,
+        }
+    }
+
+    /// Why a neighbour's lock will never be released, if that is so.
+    pub(super) fn lock_loss(&self, owner: &Local) -> Option<Loss> {
+        let of_another_node = self.loss_in(owner.control.head().lost_holder.load(Relaxed));
+        of_another_node.or_else(|| {
+            let mut claimants = self.directory.node.iter().filter(|local| local.control.claim(owner.seat).is_set());
+            claimants.find_map(|local| {
+                let loss = self.loss_of_neighbour(local, Need::Presence)?;
+                // Its claim is final only now that it is known to be gone.
+                local.control.claim(owner.seat).is_set().then_some(loss)
+            })
+        })
+    }
+
+    /// Lets neighbours know that a rank of another node will never release this rank's lock.
+    pub(super) fn lose_lock_holder(&self, loss: &Loss) {
+        self.note_words(loss);
+        self.control.head().lost_holder.store(word_of(loss), Relaxed);
+    }
+
+    /// What has made this rank give up, if anything has.
+    #[inline]
+    pub(super) fn loss(&self) -> Option<Loss> {
+        match self.control.head().standing.cause() {
+            0 => None,
+            word => self.loss_in(word),
+        }
+    }
+
+    fn loss_in(&self, word: u64) -> Option<Loss> {
+        let rank = Rank::try_from((word & !TRANSPORT).checked_sub(1)?).ok()?;
+        if word & TRANSPORT == 0 {
+            return Some(Loss::Rank(rank));
+        }
+        let known = self.words.get().filter(|(sender, _)| *sender == rank);
+        Some(Loss::Transport { rank, cause: known.map_or_else(Arc::default, |(_, cause)| cause.clone()) })
+    }
+
+    fn note_words(&self, loss: &Loss) {
+        if let Loss::Transport { rank, cause } = loss
+            && !cause.is_empty()
+        {
+            self.words.get_or_init(|| (*rank, cause.clone()));
+        }
+    }
+
+    /// Gives up on collective calls, and lets those who may be waiting in one know why.
+    #[cold]
+    pub(super) fn give_up(&self, loss: Loss) -> Error {
+        if self.tell_neighbours(&loss)
+            && let Some(network) = self.network()
+        {
+            network.driver().give_up(self.token(), loss.clone());
+        }
+        error_of(&loss)
+    }
+
+    /// Says whether it is the first loss.
+    fn tell_neighbours(&self, loss: &Loss) -> bool {
+        self.note_words(loss);
+        let is_first = self.control.head().standing.give_up(word_of(loss));
+        if is_first {
+            log::warn!("rank {} gives up on window {:04x}: {}", self.rank(), self.token().0 as u16, error_of(loss));
+        }
+        is_first
+    }
+
+    /// Lets neighbours know that nothing more will come from this rank, without calling a driver.
+    pub(super) fn leave_the_node(&self, loss: &Loss) {
+        self.tell_neighbours(loss);
+        self.control.head().standing.leave();
+    }
+
+    /// Lets all ranks know that nothing more will come from this one.
+    pub(super) fn leave(&self) {
+        self.leave_the_node(&Loss::Rank(self.rank()));
+        for driver in self.drivers() {
+            driver.leave(self.token());
+        }
+    }
+}
+
+/// The form of a loss in a control block, where 0 is none.
+fn word_of(loss: &Loss) -> u64 {
+    match *loss {
+        Loss::Rank(rank) => rank as u64 + 1,
+        Loss::Transport { rank, .. } => (rank as u64 + 1) | TRANSPORT,
+    }
+}
+
+#[cold]
+pub(super) fn error_of(loss: &Loss) -> Error {
+    match loss {
+        &Loss::Rank(rank) => Error::PeerLost { rank },
+        Loss::Transport { rank, cause } if cause.is_empty() => {
+            Error::fabric(format_args!("rank {rank} could not reach another rank; its own error has the cause"))
+        }
+        Loss::Transport { rank, cause } => Error::fabric(format_args!("rank {rank} could not reach {cause}")),
+    }
+}
