@@ -42,7 +42,8 @@ fn build() -> Result<(), String> {
         .header("c/host.h")
         .clang_args(with("-I").map(|directory| format!("-I{directory}")))
         .allowlist_function("PMPI_(Comm|Errhandler|Grequest|Group|Info|Session|Status|Type|Win)_.*")
-        .allowlist_function("PMPI_(Allgather|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Send|Test)")
+        .allowlist_function("PMPI_(Allgather|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Send)")
+        .allowlist_function("PMPI_(Error_class|Request_get_status_all)")
         // An error handler may throw.
         .override_abi(bindgen::Abi::CUnwind, "P?MPI_.*")
         .allowlist_item("(OSC|osc)_.*")
@@ -55,11 +56,12 @@ fn build() -> Result<(), String> {
         .generate()
         .map_err(|error| format!("cannot read mpi.h: {error}"))?
         .to_string();
-    println!("cargo::rustc-check-cfg=cfg(open_mpi, large_counts, sessions)");
+    println!("cargo::rustc-check-cfg=cfg(open_mpi, large_counts, sessions, array_statuses)");
     for (name, sign) in [
         ("open_mpi", "ompi_communicator_t"),
         ("large_counts", "PMPI_Type_get_contents_c"),
         ("sessions", "PMPI_Session_init"),
+        ("array_statuses", "PMPI_Request_get_status_all"),
     ] {
         if bindings.contains(sign) {
             println!("cargo::rustc-cfg={name}");

@@ -121,7 +121,7 @@ macro_rules! with_count {
             ) => Blame::Win(win), {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
-                $finish(core, rank, $($request,)? #[inline(always)] |report| put(core, origin, target, report))
+                $finish(core, win, rank, $($request,)? #[inline(always)] |report| put(core, origin, target, report))
             }
 
             fn $get(
@@ -131,7 +131,7 @@ macro_rules! with_count {
             ) => Blame::Win(win), {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let result = Buffer::new(result, result_count as _, result_type);
-                $finish(core, rank, $($request,)? #[inline(always)] |report| get(core, result, target, report))
+                $finish(core, win, rank, $($request,)? #[inline(always)] |report| get(core, result, target, report))
             }
 
             fn $accumulate(
@@ -141,7 +141,7 @@ macro_rules! with_count {
             ) => Blame::Win(win), {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
-                $finish(core, rank, $($request,)? #[inline(always)] |report| accumulate(core, origin, target, op, report))
+                $finish(core, win, rank, $($request,)? #[inline(always)] |report| accumulate(core, origin, target, op, report))
             }
 
             fn $get_accumulate(
@@ -153,7 +153,7 @@ macro_rules! with_count {
                 let (core, target) = (core(win)?, Target { rank, displacement, count: count as _, datatype });
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
                 let result = Buffer::new(result, result_count as _, result_type);
-                $finish(core, rank, $($request,)? #[inline(always)] |report| get_accumulate(core, origin, result, target, op, report))
+                $finish(core, win, rank, $($request,)? #[inline(always)] |report| get_accumulate(core, origin, result, target, op, report))
             }
         }
     };
@@ -161,7 +161,7 @@ macro_rules! with_count {
 
 /// Runs an operation that the next synchronisation call will complete.
 #[inline(always)]
-fn leave(_: &Core, _: c_int, operation: impl FnOnce(Report) -> Outcome<Pending>) -> Outcome {
+fn leave(_: &Core, _: MPI_Win, _: c_int, operation: impl FnOnce(Report) -> Outcome<Pending>) -> Outcome {
     operation(Report::AtFlush).map(drop)
 }
 

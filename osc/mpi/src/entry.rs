@@ -55,7 +55,7 @@ pub fn guard(call: &'static str, blame: Blame, body: impl FnOnce() -> Outcome) -
 /// Calls the error handler, and gives the code to return.
 #[cold]
 #[inline(never)]
-fn raise(failure: Failure, call: &str, blame: Blame) -> c_int {
+pub fn raise(failure: Failure, call: &str, blame: Blame) -> c_int {
     let (code, cause) = failure.into_parts();
     let Some(cause) = cause else { return code };
     if !is_running() && !matches!(blame, Blame::Comm(_)) {

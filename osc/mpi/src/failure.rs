@@ -51,6 +51,15 @@ impl Failure {
         }
     }
 
+    pub fn code(&self) -> c_int {
+        self.0.code
+    }
+
+    /// Takes the failure for its handler, and leaves one that only gives the code.
+    pub fn take_unraised(&mut self) -> Self {
+        std::mem::replace(self, Self::raised(self.code()))
+    }
+
     /// The error code, and the cause unless the host has called the handler already.
     pub fn into_parts(self) -> (c_int, Option<String>) {
         (self.0.code, self.0.cause)

@@ -1,9 +1,11 @@
 //! The calls that act on both the engine's window and the host's handle for it.
 
+use crate::entry::raise;
 use crate::failure::{Blame, Outcome, ends_the_job, output, passed_on};
 use crate::ffi::*;
-use crate::host;
+use crate::freed::{self, Targets};
 use crate::window::{self, core, state};
+use crate::{host, outstanding};
 
 unsafe fn free(place: &mut MPI_Win) -> Outcome {
     let win = *place;
@@ -12,9 +14,18 @@ unsafe fn free(place: &mut MPI_Win) -> Outcome {
     let mut engine = state.engine.lock();
     if let Some(window) = engine.as_mut().filter(|window| !window.is_freed()) {
         // After an error the handle stays valid, as the error handler needs it; another call finishes the job.
-        window.free()?;
+        let completed = window.free();
+        freed::report(window, win, Targets::All, completed)?;
     }
+    drop(engine);
+    // The waits for these requests will come too late for the window's handler.
+    for failure in outstanding::end_window(win) {
+        raise(failure, "MPI_Win_free", Blame::Win(win));
+    }
+    let mut engine = state.engine.lock();
     if let Some(core) = engine.as_deref() {
+        // Another thread may have freed a request since.
+        freed::report(core, win, Targets::All, Ok(()))?;
         window::withdraw_core(win, core);
     }
     // A delete callback may free the program's own memory, but may still read the engine's.

@@ -1,6 +1,6 @@
 //! Living beside the host MPI: starting and ending with it, and its empty windows.
 //!
-//! The library starts on every rank when MPI does, and keeps no handle for later. So it takes the same handles of the
+//! The library starts on every rank when MPI does, and keeps no communicator or window for later. So it takes the same handles of the
 //! host's on every rank, and those that the program is given stay as equal across ranks as they would be without it.
 
 use std::ffi::{c_char, c_int, c_void};
@@ -17,7 +17,7 @@ use crate::family::check_library;
 use crate::ffi::*;
 use crate::running::{NOT_RUNNING, any_session, has_world};
 use crate::session::Session;
-use crate::{datatype, element, presence};
+use crate::{datatype, element, outstanding, presence};
 
 /// There is one while the library is running. Whoever uses it holds it for reading, so that it cannot end meanwhile.
 static HOST: RwLock<Option<Host>> = RwLock::new(None);
@@ -138,6 +138,8 @@ impl Host {
     pub fn end() -> Outcome {
         let Some(host) = HOST.write().take() else { return Ok(()) };
         glue::stop_serving();
+        // SAFETY: the program is ending MPI, so it is done with its requests.
+        unsafe { outstanding::end_all() }?;
         let mut comm = host.comm.0;
         // SAFETY: the handle is ours, and nothing uses it any more.
         passed_on(unsafe { PMPI_Comm_free(&raw mut comm) })?;

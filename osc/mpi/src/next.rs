@@ -6,10 +6,13 @@ use crate::failure;
 
 /// Calls the function of this name that this library hides. The types are those of its arguments.
 macro_rules! next {
-    ($name:ident($($argument:expr => $type:ty),*)) => {{
+    ($name:ident($($argument:expr => $type:ty),*)) => {
+        next!(@named stringify!($name), $($argument => $type),*)
+    };
+    (@named $symbol:expr, $($argument:expr => $type:ty),*) => {{
         static FOUND: std::sync::OnceLock<unsafe extern "C-unwind" fn($($type),*) -> std::ffi::c_int> =
             std::sync::OnceLock::new();
-        FOUND.get_or_init(|| $crate::next::hidden(concat!(stringify!($name), "\0")))($($argument),*)
+        FOUND.get_or_init(|| $crate::next::hidden(concat!($symbol, "\0")))($($argument),*)
     }};
 }
 

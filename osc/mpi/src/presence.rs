@@ -1,7 +1,6 @@
 //! Whether every rank of a communicator has this library.
 
 use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32};
@@ -67,7 +66,9 @@ unsafe fn patient_barrier(ranks: &Communicator<Pmpi>) -> Outcome {
     // SAFETY: the communicator is valid, and the request is tested until it is complete.
     unsafe {
         let (mut request, mut since) = (ask(|request| PMPI_Ibarrier(ranks.handle(), request))?, Some(Instant::now()));
-        while ask(|done| PMPI_Test(&raw mut request, done, MaybeUninit::uninit().as_mut_ptr()))? == 0 {
+        let status = handles().status_ignore;
+        let mut test = |done| next!(PMPI_Test(&raw mut request => *mut MPI_Request, done => *mut c_int, status => *mut MPI_Status));
+        while ask(&mut test)? == 0 {
             if since.take_if(|since| since.elapsed() > PATIENCE).is_some() && !is_known_to_be_present(ranks)? {
                 say(format_args!(
                     "rank {} has waited {} s for the others to make a window. If they are not just late, one {LACKS}.",

@@ -4,13 +4,13 @@ pub use self::host::Session;
 
 #[cfg(sessions)]
 mod host {
-    use std::mem::MaybeUninit;
+    use std::ffi::c_int;
 
     use parking_lot::Mutex;
 
     use crate::failure::{Outcome, ask, passed_on};
     use crate::ffi::*;
-    use crate::request;
+    use crate::generalized;
 
     pub struct Session {
         handle: Shared<MPI_Session>,
@@ -31,23 +31,24 @@ mod host {
                 let mut group = ask(|group| PMPI_Group_from_session_pset(handle, c"mpi://SELF".as_ptr(), group))?;
                 let comm = ask(|comm| PMPI_Comm_create_from_group(group, c"osc".as_ptr(), info, fatal, comm))?;
                 passed_on(PMPI_Group_free(&raw mut group))?;
-                Ok((Self { handle: Shared(handle), idle: Mutex::new(Shared(ask(|idle| request::start(idle))?)) }, comm))
+                Ok((Self { handle: Shared(handle), idle: Mutex::new(Shared(generalized::incomplete()?)) }, comm))
             }
         }
 
         pub fn poll(&self) {
             if let Some(mut idle) = self.idle.try_lock() {
+                let status = handles().status_ignore;
                 // SAFETY: the request is ours, and no other thread is testing it.
-                unsafe { PMPI_Test(&raw mut idle.0, &mut 0, MaybeUninit::uninit().as_mut_ptr()) };
+                unsafe {
+                    next!(PMPI_Test(&raw mut idle.0 => *mut MPI_Request, &mut 0 => *mut c_int, status => *mut MPI_Status))
+                };
             }
         }
 
         pub fn close(mut self) -> Outcome {
-            let mut idle = self.idle.into_inner().0;
             // SAFETY: both handles are ours, and nothing uses them any more.
             unsafe {
-                passed_on(PMPI_Grequest_complete(idle))?;
-                passed_on(PMPI_Test(&raw mut idle, &mut 0, MaybeUninit::uninit().as_mut_ptr()))?;
+                generalized::discard(self.idle.into_inner().0)?;
                 passed_on(next!(PMPI_Session_finalize(&raw mut self.handle.0 => *mut MPI_Session)))
             }
         }

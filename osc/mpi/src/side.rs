@@ -27,9 +27,10 @@ impl Buffer {
     }
 
     /// A copy for a call out of line, so that the original can stay in registers on the inlined path.
+    /// One field is hidden from the compiler, which would otherwise pass the original.
     #[inline(always)]
     pub fn rebuilt(self) -> Self {
-        Self { at: self.at, count: self.count, datatype: self.datatype }
+        Self { count: std::hint::black_box(self.count), ..self }
     }
 }
 

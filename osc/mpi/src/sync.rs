@@ -8,6 +8,7 @@ use osc::{Assert, LockKind};
 
 use crate::failure::{Blame, Failure, Outcome, output};
 use crate::ffi::*;
+use crate::freed::{self, Targets};
 use crate::members::Role;
 use crate::window::{core, state};
 
@@ -52,7 +53,7 @@ unsafe fn only_null_is_locked(win: MPI_Win, core: &Core) -> Outcome<bool> {
 export! {
     fn MPI_Win_fence(assert: c_int, win: MPI_Win) => Blame::Win(win), {
         let core = core(win)?;
-        Ok(core.fence(assertions(core, assert, FENCE)?)?)
+        freed::report(core, win, Targets::All, core.fence(assertions(core, assert, FENCE)?))
     }
 
     fn MPI_Win_post(group: MPI_Group, assert: c_int, win: MPI_Win) => Blame::Win(win), {
@@ -68,7 +69,8 @@ export! {
     }
 
     fn MPI_Win_complete(win: MPI_Win) => Blame::Win(win), {
-        Ok(core(win)?.complete()?)
+        let core = core(win)?;
+        freed::report(core, win, Targets::All, core.complete())
     }
 
     fn MPI_Win_wait(win: MPI_Win) => Blame::Win(win), {
@@ -93,7 +95,11 @@ export! {
     }
 
     fn MPI_Win_unlock(rank: c_int, win: MPI_Win) => Blame::Win(win), {
-        if rank == MPI_PROC_NULL { count_null_lock(win, -1) } else { Ok(core(win)?.unlock(rank)?) }
+        if rank == MPI_PROC_NULL {
+            return count_null_lock(win, -1);
+        }
+        let core = core(win)?;
+        freed::report(core, win, Targets::One(rank), core.unlock(rank))
     }
 
     fn MPI_Win_lock_all(assert: c_int, win: MPI_Win) => Blame::Win(win), {
@@ -102,27 +108,28 @@ export! {
     }
 
     fn MPI_Win_unlock_all(win: MPI_Win) => Blame::Win(win), {
-        Ok(core(win)?.unlock_all()?)
+        let core = core(win)?;
+        freed::report(core, win, Targets::All, core.unlock_all())
     }
 
     fn MPI_Win_flush(rank: c_int, win: MPI_Win) => Blame::Win(win), {
         let core = core(win)?;
-        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(core.flush(rank)?) }
+        if rank == MPI_PROC_NULL { Ok(()) } else { freed::report(core, win, Targets::One(rank), core.flush(rank)) }
     }
 
     fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) => Blame::Win(win), {
         let core = core(win)?;
-        if rank == MPI_PROC_NULL { Ok(()) } else { Ok(core.flush_local(rank)?) }
+        if rank == MPI_PROC_NULL { Ok(()) } else { freed::report(core, win, Targets::One(rank), core.flush_local(rank)) }
     }
 
     fn MPI_Win_flush_all(win: MPI_Win) => Blame::Win(win), {
         let core = core(win)?;
-        if only_null_is_locked(win, core)? { Ok(()) } else { Ok(core.flush_all()?) }
+        if only_null_is_locked(win, core)? { Ok(()) } else { freed::report(core, win, Targets::All, core.flush_all()) }
     }
 
     fn MPI_Win_flush_local_all(win: MPI_Win) => Blame::Win(win), {
         let core = core(win)?;
-        if only_null_is_locked(win, core)? { Ok(()) } else { Ok(core.flush_local_all()?) }
+        if only_null_is_locked(win, core)? { Ok(()) } else { freed::report(core, win, Targets::All, core.flush_local_all()) }
     }
 
     fn MPI_Win_sync(win: MPI_Win) => Blame::Win(win), {

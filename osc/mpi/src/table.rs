@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use parking_lot::RwLock;
 
 const BITS: u32 = 12;
+pub const HOMES: usize = 1 << BITS;
 const PROBES: usize = 8;
 
 #[repr(align(16))]
@@ -21,14 +22,15 @@ struct Slot<T> {
 }
 
 pub struct Table<T> {
-    slots: [Slot<T>; (1 << BITS) + PROBES],
+    slots: [Slot<T>; HOMES + PROBES],
     overflow: RwLock<BTreeMap<usize, AtomicPtr<T>>>,
     /// Until then a miss, which every new datatype is, takes no lock either.
     has_overflowed: AtomicBool,
 }
 
+/// A hash below [`HOMES`].
 #[inline(always)]
-fn home(key: usize) -> usize {
+pub fn home(key: usize) -> usize {
     ((key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize
 }
 
@@ -80,6 +82,12 @@ impl<T> Table<T> {
                 overflow.insert(key, AtomicPtr::new(value.cast_mut()));
             }
         }
+    }
+
+    pub fn values(&self) -> Vec<*const T> {
+        let overflow = self.overflow.read();
+        let used = self.slots.iter().filter(|slot| slot.tag.load(Relaxed) != 0).map(|slot| &slot.value);
+        used.chain(overflow.values()).map(|value| value.load(Relaxed).cast_const()).collect()
     }
 
     /// Removes a key, unless the host has reused the handle and it has another value by now.

@@ -28,7 +28,7 @@ impl Target {
     /// As [`Buffer::rebuilt`].
     #[inline(always)]
     pub fn rebuilt(self) -> Self {
-        Self { rank: self.rank, displacement: self.displacement, count: self.count, datatype: self.datatype }
+        Self { count: std::hint::black_box(self.count), ..self }
     }
 
     /// Its count and datatype.
@@ -148,8 +148,8 @@ pub unsafe fn reduce(
             return Ok(Pending::DONE);
         }
         let result = (result.at, &result.shape.bytes);
-        // An accumulate has read its origin when it returns, so the copy may go.
-        Ok(core.access(target.rank, displacement, &remote.shape.bytes, action, origin, result, 1, report)?)
+        let pending = core.access(target.rank, displacement, &remote.shape.bytes, action, origin, result, 1, report)?;
+        Ok(if copied.is_some() { core.release_origin(pending)? } else { pending })
     }
 }
 
