@@ -77,6 +77,8 @@ const char *window_info(MPI_Win win, const char *key);
 struct window open_window(enum flavour flavour, MPI_Aint bytes);
 void close_window(struct window *w);
 static inline MPI_Aint at(const struct window *w, int target, MPI_Aint offset) { return w->start[target] + offset; }
+/* Whether the origin reaches the target over the network. */
+bool is_remote(const struct window *w, int origin, int target);
 /* Orders every rank's loads, stores and completed operations before every rank's next ones. */
 void settle(const struct window *w);
 /* One atomic operation on a long, completed. Needs a passive epoch. */

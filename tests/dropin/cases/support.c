@@ -128,6 +128,11 @@ void close_window(struct window *w) {
     if (w->flavour == CREATE_ALLOC_MEM || w->flavour == DYNAMIC_ALLOC_MEM) MPI_Free_mem(w->base);
 }
 
+bool is_remote(const struct window *w, int origin, int target) {
+    if (w->flavour == SHARED || origin == target) return false;
+    return fabric_forced() || (several_nodes() && origin / 2 != target / 2);
+}
+
 void settle(const struct window *w) {
     barrier();
     MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, w->win);

@@ -161,6 +161,49 @@ contains
     call MPI_Free_mem(cells, e)
   end subroutine
 
+  ! Rank 0 gets from rank 1, which on the network holds its own lock until rank 0's call has returned.
+  subroutine overlap()
+    integer, volatile :: cell(1), got(1), token(1)
+    integer :: index
+    logical :: flag, is_remote
+    character(32) :: transport
+    HANDLE(MPI_Win) :: win
+    HANDLE(MPI_Request) :: requests(2)
+
+    call get_environment_variable('OSC_TRANSPORT', transport)
+    is_remote = transport == 'fabric'
+    cell = 70 + rank
+    got = 0
+    token = 0
+    call MPI_Win_create(cell(1), 4_aint, 4, MPI_INFO_NULL, MPI_COMM_WORLD, win, e)
+    if (rank == 1 .and. is_remote) then
+      call MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win, e)
+      call MPI_Win_flush(1, win, e)
+    end if
+    call MPI_Barrier(MPI_COMM_WORLD, e)
+    if (rank == 0) then
+      call MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, win, e)
+      call MPI_Rget(got(1), 1, MPI_INTEGER, 1, 0_aint, 1, MPI_INTEGER, win, requests(1), e)
+      call MPI_Irecv(token(1), 1, MPI_INTEGER, 1, 0, MPI_COMM_WORLD, requests(2), e)
+      if (is_remote) then
+        call MPI_Test(requests(1), flag, MPI_STATUS_IGNORE, e)
+        call require(.not. flag, 'a request behind a lock')
+      end if
+    end if
+    call MPI_Barrier(MPI_COMM_WORLD, e)
+    if (rank == 1 .and. is_remote) call MPI_Win_unlock(1, win, e)
+    if (rank == 0) then
+      call MPI_Waitany(2, requests, index, MPI_STATUS_IGNORE, e)
+      call require(requests(1) == MPI_REQUEST_NULL .and. requests(2) /= MPI_REQUEST_NULL, 'waitany')
+      call require(got(1) == 71, 'a request''s result')
+      call MPI_Win_unlock(1, win, e)
+    end if
+    call MPI_Barrier(MPI_COMM_WORLD, e)
+    if (rank == 1) call MPI_Send(cell(1), 1, MPI_INTEGER, 0, 0, MPI_COMM_WORLD, e)
+    if (rank == 0) call MPI_Waitall(2, requests, MPI_STATUSES_IGNORE, e)
+    call MPI_Win_free(win, e)
+  end subroutine
+
   subroutine name_and_keyval(win)
     HANDLE(MPI_Win), intent(in) :: win
     character(MPI_MAX_OBJECT_NAME) :: name
@@ -217,6 +260,7 @@ program bindings
   call MPI_Comm_size(MPI_COMM_WORLD, ranks, e)
   right = modulo(rank + 1, ranks)
   call flavours()
+  call overlap()
 #ifdef USE_MPI_F08
   call fortran_types()
 #endif
