@@ -197,6 +197,66 @@ static void send_in_fence(long bytes) {
     if (rank == 0) MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
 }
 
+enum { MOST_REQUESTS = 1000 };
+
+static void gets_flush(long count) {
+    if (rank) return;
+    for (long i = 0; i < count; i++) MPI_Get(buffer + 8 * i, 1, MPI_LONG, 1, 16 * i, 1, MPI_LONG, win);
+    MPI_Win_flush(1, win);
+}
+
+static void gets_waitall(long count) {
+    static MPI_Request requests[MOST_REQUESTS];
+    if (rank) return;
+    for (long i = 0; i < count; i++) MPI_Rget(buffer + 8 * i, 1, MPI_LONG, 1, 16 * i, 1, MPI_LONG, win, &requests[i]);
+    MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+}
+
+/* The host's own requests. The messages go to this rank, so that no cache line's travel hides a wrapper's cost. */
+static void host_waitall(long pairs) {
+    static MPI_Request requests[MOST_REQUESTS];
+    if (rank) return;
+    for (long i = 0; i < pairs; i++) {
+        MPI_Irecv(buffer + KIB + i, 1, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[2 * i]);
+        MPI_Isend(buffer, 1, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &requests[2 * i + 1]);
+    }
+    MPI_Waitall(2 * pairs, requests, MPI_STATUSES_IGNORE);
+}
+
+/* That many tests of a receive that has no message yet. */
+static void host_test(long tests) {
+    MPI_Request request;
+    int done;
+    if (rank) return;
+    MPI_Irecv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &request);
+    for (long i = 0; i < tests; i++) MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    MPI_Send(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+/* With no window, so that the host's progress loop does not poll the engine. */
+static void measure_host_alone(void) {
+    measure("host_waitall_alone", 1, host_waitall);
+    measure("host_waitall_alone", 100, host_waitall);
+    measure("host_test_alone", 1000, host_test);
+}
+
+/* Needs a passive epoch. An MPI_Rget that nobody waits for makes the library look at each handle, on the network. */
+static void measure_requests(void) {
+    static long value;
+    MPI_Request unwaited = MPI_REQUEST_NULL;
+    measure("gets_flush", MOST_REQUESTS, gets_flush);
+    measure("gets_waitall", MOST_REQUESTS, gets_waitall);
+    measure("host_waitall_window", 1, host_waitall);
+    measure("host_waitall_window", 100, host_waitall);
+    measure("host_test_window", 1000, host_test);
+    if (rank == 0) MPI_Rget(&value, 1, MPI_LONG, 1, 0, 1, MPI_LONG, win, &unwaited);
+    measure("host_waitall_pending", 1, host_waitall);
+    measure("host_waitall_pending", 100, host_waitall);
+    measure("host_test_pending", 1000, host_test);
+    MPI_Wait(&unwaited, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv) {
     static long flag;
     char *base;
@@ -206,6 +266,7 @@ int main(int argc, char **argv) {
     if (!(buffer = malloc(WINDOW_BYTES))) abort();
     memset(buffer, 1, WINDOW_BYTES);
 
+    measure_host_alone();
     for (long bytes = 64; bytes <= 64 * MIB; bytes *= 16) measure("alloc_fixed", bytes, alloc_fixed);
     for (long bytes = KIB; bytes <= 64 * MIB; bytes *= 16) measure("alloc_random", bytes, alloc_random);
     measure("alloc_scratch", 40 * MIB, alloc_scratch);
@@ -222,6 +283,7 @@ int main(int argc, char **argv) {
     measure("type_irregular_again", 1000000, type_irregular_again);
     measure("type_struct", 100000, type_struct);
     measure("type_deep", 20000, type_deep);
+    measure_requests();
     MPI_Win_unlock_all(win);
     MPI_Win_fence(0, win);
     for (long bytes = 32 * KIB; bytes <= WINDOW_BYTES; bytes *= 512) measure("send_in_fence", bytes, send_in_fence);
