@@ -48,7 +48,8 @@ static MPI_Request refused_rget(const struct window *w) {
 static void detach_doomed(const struct window *w) { OK(MPI_Win_detach(w->win, &doomed)); }
 
 static void with_a_detach(const struct window *w, void (*work)(const struct window *)) {
-    if (rank == TARGET) OK(MPI_Win_attach(w->win, &doomed, sizeof doomed));
+    /* On the node the case is skipped, and nothing would detach it. */
+    if (rank == TARGET && is_remote(w, ORIGIN, TARGET)) OK(MPI_Win_attach(w->win, &doomed, sizeof doomed));
     MPI_Get_address(&doomed, &doomed_address);
     MPI_Bcast(&doomed_address, 1, MPI_AINT, TARGET, MPI_COMM_WORLD);
     behind_a_lock_with(w, work, detach_doomed);
