@@ -32,6 +32,14 @@ pub struct Link {
     pub transferring: usize,
 }
 
+impl Link {
+    /// Loses what is on its way, which then holds up nothing that follows.
+    fn reset(&mut self) {
+        self.resets += 1;
+        self.free_at = 0;
+    }
+}
+
 /// A mishap that has begun.
 #[derive(Clone, Copy)]
 pub struct Outage {
@@ -168,8 +176,8 @@ impl<'a> Network<'a> {
             return Ok(());
         }
         if self.gust(weather.reset, Seen::Reset) {
-            self.links[from][to].resets += 1;
-            self.links[to][from].resets += 1;
+            self.links[from][to].reset();
+            self.links[to][from].reset();
         }
         if self.gust(weather.send_failure, Seen::SendFailedLate) {
             let suspect = self.random.pick(&[Suspect::ThisEnd, Suspect::Connection]);
