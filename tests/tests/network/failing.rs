@@ -23,7 +23,11 @@ fn failing_sends(count: u32) -> [Defect; 4] {
 
 /// Three ranks with a window, whose connections and keys are all there.
 fn with_window(body: impl Fn(&Node, &Window<u64>) -> Result<()> + Send + Sync + 'static) {
-    simulate(3, Weather::rough(1), move |node| {
+    with_window_in(Weather::rough(1), body);
+}
+
+fn with_window_in(weather: Weather, body: impl Fn(&Node, &Window<u64>) -> Result<()> + Send + Sync + 'static) {
+    simulate(3, weather, move |node| {
         let window = Window::<u64>::allocate(node, 9000)?;
         let epoch = window.fence()?;
         (0..3).try_for_each(|rank| epoch.get(&mut [0], rank, 0))?;
@@ -150,9 +154,11 @@ fn an_endpoint_that_can_send_nothing_blames_nobody_else() {
 
 #[test]
 fn a_transfer_that_ends_in_an_error_is_done_again() {
+    // A lone operation that finds no room goes as a message, and would not be a transfer to begin with.
+    let weather = Weather { refuses: false, ..Weather::rough(1) };
     // Alone in its batch, through a bounce buffer, and from the caller's in several transfers.
     for len in [1, 700, 9000] {
-        with_window(move |node, window| {
+        with_window_in(weather, move |node, window| {
             if node.rank == 0 {
                 let epoch = window.lock_all_with(Assert::NO_CHECK)?;
                 let (data, mut back) = (Vec::from_iter(1..=len), vec![0; len as usize]);

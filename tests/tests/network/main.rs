@@ -15,13 +15,15 @@ use osc::internal::{Memory, Spec};
 use osc::{Rank, Result};
 use osc_tests::sim::{Node, Weather, simulate};
 
-/// Runs `body` under several seeds, and checks that the network did reorder.
+/// Runs `body` under several seeds, and under more until the network has reordered something.
 fn in_rough_weather(ranks: Rank, body: fn(&Node) -> Result<()>) {
     let overtakings: u64 = [Weather::rough(1), Weather::rough(2), Weather::stormy(3)]
         .map(|weather| simulate(ranks, weather, body))
         .iter()
         .sum();
-    assert!(overtakings > 0, "nothing was reordered");
+    // Threads run in real time, so a seed does not decide whether a few messages meet on their way.
+    let reorders = |seed| simulate(ranks, Weather::rough(seed), body) > 0;
+    assert!(overtakings > 0 || (4..40).any(reorders), "nothing was reordered");
 }
 
 /// A window of one `u64`, for cases that call the engine as the C library does.

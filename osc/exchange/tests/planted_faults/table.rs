@@ -128,9 +128,15 @@ pub const FAULTS: &[Fault] = &[
     },
     Fault {
         name: "a lock request holds up other channels",
+        file: "exchange/agenda.rs",
+        old: "struct ReadyList<K>(",
+        new: "struct ReadyList<K>(pub ",
+    },
+    Fault {
+        name: "a lock request holds up other channels",
         file: "exchange/transmit.rs",
         old: "while let Some(channel) = self.ready.pop() {",
-        new: "for _ in 0..self.ready.len() {
+        new: "for _ in 0..self.ready.0.len() {
             let channel = self.ready.pop().unwrap();
             let mut locking = self.channels.iter().filter(|(_, other)| !other.origin.holds_lock());
             if locking.find(|(_, other)| other.severed.is_none()).is_some_and(|(first, _)| first != channel) {
