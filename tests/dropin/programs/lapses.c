@@ -416,6 +416,8 @@ int main(int argc, char **argv) {
         REQUIRE(run(lapses, NULL) && run(lapses, NULL));
     else
         REQUIRE(run(lapses, argv[1]) || run(bad_addresses, argv[1]));
+    /* A rank that finalizes with an epoch open is lost to the other, which may still be in the last scenario. */
+    if (handled) MPI_Barrier(MPI_COMM_WORLD);
     MPI_Finalize();
     if (rank == 0) puts("Test passed");
     return 0;
