@@ -91,7 +91,9 @@ fn build() -> Result<(), String> {
         .header("c/host.h")
         .clang_args(&preprocessor)
         .allowlist_function("PMPI_(Comm|Errhandler|Grequest|Group|Info|Session|Status|Type|Win)_.*")
-        .allowlist_function("PMPI_(Allgather|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Send)")
+        .allowlist_function(
+            "PMPI_(Allgather|Allreduce|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Send)",
+        )
         .allowlist_function("PMPI_(Abi_get_version|Error_class|File_get_errhandler|Request_get_status_all)")
         // An error handler may throw.
         .override_abi(bindgen::Abi::CUnwind, "P?MPI_.*")

@@ -79,10 +79,10 @@ pub mod internal {
     pub use shm_segment::{Capacity, Heap};
 
     pub use crate::repeats::Repeats;
-    pub use crate::window::reap;
     pub use crate::window::{
         Call, Collective, Core, Lapse, Memory, Peers, Pending, Report, Side, Spec, TrustedAtom, Window,
     };
+    pub use crate::window::{machine, reap};
 
     pub mod checkpoint {
         pub use crate::checkpoint::{ElementType, Fault, Id, Manifest, Part, read};

@@ -1,4 +1,4 @@
-//! Memory for each rank, and messages for each fence, as the simulated job grows.
+//! Memory for each rank, and what creation, a fence and `lock_all` exchange, as the simulated job grows.
 //!
 //! It is alone in its program because it counts the process's allocations. `OSC_TEST_FULL=1` goes up to 4,096 ranks.
 
@@ -17,6 +17,28 @@ fn live(node: &Node) -> usize {
     let bytes = ALLOCATOR.live();
     node.barrier();
     bytes
+}
+
+/// Checks that a later window of the same ranks costs no more than a constant.
+fn check_later_window(node: &Node) -> osc::Result<()> {
+    let (before, gathered_at_first) = (live(node), node.gathered());
+    let window = Window::<u64>::allocate(node, 2)?;
+    let (bytes, gathered) = ((live(node) - before) / node.size as usize, node.gathered() - gathered_at_first);
+    // The table of peers stops growing at 256 ranks.
+    assert!(gathered <= 256 && bytes <= 4608, "{} ranks: {gathered} bytes gathered, {bytes} kept", node.size);
+    let traffic = node.traffic(|| {
+        let epoch = window.lock_all()?;
+        node.barrier();
+        epoch.unlock()
+    })?;
+    assert!(traffic.requests == 0 || node.size == 4, "{} ranks: lock_all makes {traffic:?}", node.size);
+    if node.rank == 0 {
+        println!(
+            "{:5} ranks: {gathered_at_first} bytes gathered, and for a later window {gathered}; it keeps {bytes}",
+            node.size
+        );
+    }
+    Ok(window.free()?)
 }
 
 /// The private bytes of a window for each rank, after exchanges with two neighbours.
@@ -51,6 +73,7 @@ fn measure(ranks: Rank) -> usize {
             println!("{ranks:5} ranks: {barriers:4.1} messages per rank and fence, {bytes:6} private bytes per rank");
             report.send(bytes).unwrap();
         }
+        check_later_window(node)?;
         Ok(window.free()?)
     });
     reports.recv().unwrap()

@@ -103,3 +103,25 @@ fn the_proxy_s_claims_stand_for_all_its_users() {
         });
     }
 }
+
+/// The proxy holds the lock for the tree, and a neighbour that is inside sets its claim with no ticket.
+#[test]
+fn a_claim_with_no_ticket_under_the_proxy_s_hold_lets_no_writer_in_early() {
+    model(3, || {
+        let target = with_a_void();
+        let ticket = target.proxy.borrow_mut().request(&target.lock, Shared);
+        assert!(target.has_turn(ticket));
+        target.proxy.borrow_mut().enter(&target.lock, ticket);
+        let target = threads(2, target, |target, user| {
+            if user == 1 {
+                target.try_visit(1, Exclusive);
+                return;
+            }
+            target.claims[0].hold(Shared);
+            target.use_data(Shared);
+            target.claims[0].clear();
+            target.proxy.borrow_mut().release(&target.lock, Shared);
+        });
+        target.check_is_free();
+    });
+}

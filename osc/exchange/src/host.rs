@@ -83,6 +83,8 @@ pub enum Signal {
         /// What it brings.
         stamp: u64,
     },
+    /// This rank's own [`lock_all`](crate::Exchange::lock_all) has an outcome.
+    AllDecided,
 }
 
 /// This rank's part of a window, as other ranks reach it.
@@ -95,7 +97,16 @@ pub trait Window {
     /// The process of another rank, if it is reached by this medium.
     fn process_of(&self, rank: Rank) -> Option<ProcessId>;
 
-    /// The way to such a rank, or why there is none.
+    /// How many ranks the window has.
+    fn ranks(&self) -> Rank;
+
+    /// The process of a rank that is reached by other means, but gets the tree's notes by this medium.
+    fn process_of_neighbour(&self, rank: Rank) -> Option<ProcessId>;
+
+    /// Whether such a rank has died or left. Its silence proves nothing.
+    fn neighbour_is_gone(&self, rank: Rank) -> bool;
+
+    /// The way to a rank of either kind, or why there is none.
     fn route_to(&self, rank: Rank) -> Result<Self::Route, String>;
 
     /// Runs a record whole, and appends what it fetches to `reply`; or refuses it, and changes nothing.

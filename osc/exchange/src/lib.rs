@@ -11,6 +11,7 @@
 //! | `origin` | queued operations, batching, the choice of message or transfer, and completion |
 //! | `target` | running an origin's requests, and parking them while its lock is not granted |
 //! | `bid` | requests for a lock that can be withdrawn |
+//! | `tree` | `lock_all`, and watching all ranks, in a large window |
 //! | `loans`, `liveness` | who has which key, and who has stopped answering |
 //! | `exchange` | the tables that join those, and the calls of the driver |
 //!
@@ -35,6 +36,7 @@ mod spare;
 mod stall;
 mod stream;
 mod target;
+mod tree;
 pub mod wire;
 
 pub use bid::{Answer, Bid, BidEnd, BidStage};
@@ -48,3 +50,4 @@ pub use operation::{
 };
 pub use origin::{Closing, Ledger, Reclaim, Urgency};
 pub use run::{Run, Touch};
+pub use tree::{FAN_OUT, Note};

@@ -8,6 +8,10 @@ use std::time::Duration;
 /// The longest pause between two pings.
 const PING_EVERY: Duration = Duration::from_secs(1);
 
+pub(crate) fn pause_between_pings(timeout: Duration) -> Duration {
+    PING_EVERY.min(timeout / 4)
+}
+
 /// What a look at a rank has found.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Finding {
@@ -37,7 +41,7 @@ impl Silence {
             return Finding::Nothing;
         }
         // A long gap between looks may be this process's own stop, with the answer waiting to be read.
-        let pause = PING_EVERY.min(timeout / 4);
+        let pause = pause_between_pings(timeout);
         let step = now.saturating_sub(then).min(pause);
         self.lasted += step;
         self.since_ping += step;

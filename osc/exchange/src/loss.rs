@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::ids::Rank;
 
 /// Why ranks have given up.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Loss {
     /// This rank has died, stopped answering or left the window.
     Rank(Rank),

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
+use osc::Op;
 use osc::internal::host::{Mpi, OnCopy, OnDelete};
 
 use crate::ffi::*;
@@ -20,6 +21,10 @@ unsafe impl Mpi for Pmpi {
 
     fn comm_world() -> MPI_Comm {
         handles().comm_world
+    }
+
+    fn comm_number(comm: MPI_Comm) -> u64 {
+        comm.key() as u64
     }
 
     fn initialized(flag: &mut c_int) -> c_int {
@@ -65,6 +70,11 @@ unsafe impl Mpi for Pmpi {
     unsafe fn allgather(comm: MPI_Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int {
         // SAFETY: the caller vouches for the handle and both buffers.
         unsafe { PMPI_Allgather(mine, len, handles().byte, all, len, handles().byte, comm) }
+    }
+
+    unsafe fn allreduce(comm: MPI_Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int {
+        // SAFETY: the caller vouches for the handle and both buffers.
+        unsafe { PMPI_Allreduce(mine, all, len, handles().byte, handles().ops[Op::BitOr as usize], comm) }
     }
 
     unsafe fn iprobe(comm: MPI_Comm, tag: c_int, flag: &mut c_int) -> c_int {

@@ -1,7 +1,8 @@
 //! Who serves a new window: the engine, or the host.
 //!
-//! Each rank says what it wants in one byte, and all read all. One rank that wants the host is enough, since the host
-//! can serve any window. A rank with `OSC_ENGINE=off` votes too: a launcher may give the variable to only some ranks.
+//! One rank that wants the host is enough, since the host can serve any window. It objects in the engine's first exchange,
+//! and then each rank says what it wants in one byte. A rank with `OSC_ENGINE=off` takes part too: a launcher may give
+//! the variable to only some ranks.
 
 use std::sync::{LazyLock, Once};
 
@@ -13,7 +14,7 @@ use crate::calls::Pmpi;
 use crate::failure::{Failure, Outcome, say};
 use crate::ffi::*;
 use crate::gpu::{self, Sign};
-use crate::hints::{ENGINE, engine_named, info_value};
+use crate::hints::{ENGINE, info_value};
 
 /// What one rank wants.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,14 +32,6 @@ pub enum Vote {
     GpuRuntime,
 }
 
-/// What the votes come to. It is of one kind on all ranks.
-pub enum Verdict {
-    /// With this rank's own vote, or why it has none.
-    Engine(Outcome<Vote>),
-    /// With the reason.
-    Host(String),
-}
-
 /// Whether `OSC_ENGINE` was off when this was first asked, which may be before the settings are fixed.
 pub fn is_off() -> bool {
     static IS_OFF: LazyLock<bool> = LazyLock::new(|| Settings::peek(|settings| settings.engine) == Some(Engine::Off));
@@ -50,7 +43,7 @@ pub unsafe fn asked_by(info: MPI_Info) -> Outcome<Option<Engine>> {
     static WARNED: Once = Once::new();
     // SAFETY: the caller vouches for the info.
     let Some(value) = unsafe { info_value(info, ENGINE) }? else { return Ok(None) };
-    let asked = engine_named(value.trim());
+    let asked = Engine::named(value.trim());
     if asked.is_none() {
         WARNED
             .call_once(|| say(format_args!("warning: the info osc_engine={value:?} is ignored; use auto, on or off")));
@@ -71,7 +64,7 @@ impl Vote {
     ];
 
     /// The setting's `off` comes first, then the info key, then the setting's other values.
-    unsafe fn own(info: MPI_Info, comm: MPI_Comm) -> Outcome<Self> {
+    pub unsafe fn own(info: MPI_Info, comm: MPI_Comm) -> Outcome<Self> {
         let setting = Settings::get()?.engine;
         if setting == Engine::Off {
             return Ok(Self::SettingOff);
@@ -91,6 +84,10 @@ impl Vote {
         }
     }
 
+    pub fn wants_the_host(self) -> bool {
+        self.objection().is_some()
+    }
+
     /// Why the rank wants the host, if it does. The words follow "rank 3".
     fn objection(self) -> Option<&'static str> {
         match self {
@@ -104,21 +101,16 @@ impl Vote {
     }
 }
 
-/// Takes the vote. Collective.
-pub unsafe fn decide(ranks: &Communicator<Pmpi>, info: MPI_Info) -> Outcome<Verdict> {
-    // SAFETY: the caller vouches for the info, and the communicator is valid while `ranks` is in use.
-    let own = unsafe { Vote::own(info, ranks.handle()) };
-    // SAFETY: every rank's constructor makes this exchange first, so it meets none of the engine's.
-    let bytes = unsafe { ranks.allgather(&[*own.as_ref().unwrap_or(&Vote::Broken) as u8]) }?;
+/// Counts the votes, once a rank has objected. Gives why the host is to serve, unless a vote is broken. Collective.
+pub unsafe fn count(ranks: &Communicator<Pmpi>, own: Vote) -> Outcome<Option<String>> {
+    // SAFETY: all ranks have left the engine's first exchange with the objection, and come here next.
+    let bytes = unsafe { ranks.allgather(&[own as u8]) }?;
     let votes = (0..).zip(bytes).map(read_vote).collect::<Outcome<Vec<_>>>()?;
     if ranks.own_rank() == 0 {
         warn_if_partly_off(&votes);
     }
     let objection = votes.iter().enumerate().find_map(|(rank, vote)| Some((rank, vote.objection()?)));
-    Ok(match objection {
-        Some((rank, why)) if !votes.contains(&Vote::Broken) => Verdict::Host(format!("rank {rank} {why}")),
-        _ => Verdict::Engine(own),
-    })
+    Ok(objection.filter(|_| !votes.contains(&Vote::Broken)).map(|(rank, why)| format!("rank {rank} {why}")))
 }
 
 fn read_vote((rank, byte): (Rank, u8)) -> Outcome<Vote> {

@@ -3,19 +3,20 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use osc::Error;
 use osc::internal::host::Communicator;
 use osc::internal::settings::Settings;
 use osc::internal::{Core, Lapse, Memory, Spec, Window};
+use osc::{Bootstrap, Error};
 
 use crate::calls::Pmpi;
-use crate::choice::{self, Verdict, Vote};
+use crate::choice::{self, Vote};
 use crate::failure::{Blame, Failure, Outcome, comm_is_fatal, output};
 use crate::fallback::Refusal;
 use crate::ffi::*;
 use crate::hints::Hints;
 use crate::host::{self, Host};
 use crate::members::Members;
+use crate::spares::Stand;
 use crate::window::{self, Predefined, state};
 use crate::{hosted, presence};
 
@@ -37,7 +38,7 @@ struct Prepared {
     spec: Spec,
     hints: Hints,
     members: Members,
-    handle: MPI_Win,
+    stand: Stand,
 }
 
 pub fn checked_size(size: MPI_Aint) -> Outcome<usize> {
@@ -45,7 +46,7 @@ pub fn checked_size(size: MPI_Aint) -> Outcome<usize> {
 }
 
 fn spec(memory: Memory, unit: usize, align: usize) -> Spec {
-    Spec { memory, unit, align, element: "MPI".into(), counters: 0, lenient: is_lenient(), name: String::new() }
+    Spec { memory, unit, align, element: "MPI".into(), counters: 0, lenient: is_lenient(), name: String::new(), tag: 0 }
 }
 
 fn is_lenient() -> bool {
@@ -111,14 +112,26 @@ impl Wish {
             let ranks = &Communicator::<Pmpi>::new(comm, host::idle_hook)?;
             presence::await_everybody(ranks)?;
             let on_host = hosted::Call { ranks, flavour: self.flavour, win, constructor };
-            let vote = match choice::decide(ranks, self.info)? {
-                Verdict::Host(reason) => return on_host.make(reason),
-                Verdict::Engine(vote) => vote,
-            };
-            let may_fall_back = matches!(vote, Ok(Vote::Auto));
-            let prepared = vote.map_err(Refusal::Invalid).and_then(|_| self.prepare(comm, win));
-            match self.on_engine(ranks, prepared, win) {
-                Ok(()) => Ok(()),
+            let vote = Vote::own(self.info, comm);
+            let own = *vote.as_ref().unwrap_or(&Vote::Broken);
+            let may_fall_back = own == Vote::Auto;
+            let failure = vote.err();
+            let mut made = Ok(false);
+            if own.wants_the_host() || failure.is_some() {
+                Window::object(ranks)?;
+            } else {
+                made = self.on_engine(ranks, self.prepare(ranks, win), win);
+            }
+            if matches!(made, Ok(false)) {
+                if let Some(reason) = choice::count(ranks, own)? {
+                    return on_host.make(reason);
+                }
+                // A vote is broken. The engine takes its cause to all ranks.
+                let prepared = failure.map_or_else(|| self.prepare(ranks, win), |it| Err(Refusal::Invalid(it)));
+                made = self.on_engine(ranks, prepared, win);
+            }
+            match made {
+                Ok(_) => Ok(()),
                 Err(refusal) if refusal.goes_to_host(ranks, may_fall_back, self.allocates()) => {
                     on_host.make_after(refusal.into())
                 }
@@ -128,41 +141,52 @@ impl Wish {
     }
 
     /// What this rank can do alone.
-    unsafe fn prepare(&self, comm: MPI_Comm, win: *mut MPI_Win) -> Result<Prepared, Refusal> {
+    unsafe fn prepare(&self, ranks: &Communicator<Pmpi>, win: *mut MPI_Win) -> Result<Prepared, Refusal> {
+        let comm = ranks.handle();
         // SAFETY: the caller's promise.
         unsafe {
             let (spec, hints) = self.check(comm, win).map_err(Refusal::Invalid)?;
             let members = Members::of(comm).map_err(Refusal::Invalid)?;
-            let handle = Host::with(Host::make_handle).map_err(Refusal::NoHandle)?;
-            Ok(Prepared { spec, hints, members, handle })
+            let stand = Stand::new(ranks.rank_count()).map_err(Refusal::NoHandle)?;
+            Ok(Prepared { spec: Spec { tag: stand.numbers.unwrap_or(0), ..spec }, hints, members, stand })
         }
     }
 
-    /// Makes the engine's window on all ranks, or on none.
+    /// Makes the engine's window on all ranks, or on none. Says whether it has, as it does unless a rank has objected.
     unsafe fn on_engine(
         &self,
         ranks: &Communicator<Pmpi>,
         prepared: Result<Prepared, Refusal>,
         win: *mut MPI_Win,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         // SAFETY: the caller's promise, which for a created window covers its memory. `check` refuses null pointers.
         unsafe {
-            // The other ranks must hear of a failure here, or they would wait for good.
-            let tell =
-                |refusal: &Refusal| drop(Window::create(ranks, spec(Memory::Unavailable(refusal.to_engine()), 1, 1)));
-            let Prepared { spec, hints, members, handle } = prepared.inspect_err(tell)?;
-            let made = Window::create(ranks, spec).inspect_err(|_| drop(host::free_handle(handle)));
-            let engine = made.map_err(Refusal::Engine)?;
+            let Prepared { spec, hints, members, stand } = match prepared {
+                Ok(prepared) => prepared,
+                Err(refusal) => {
+                    // The other ranks must hear of it, or they would wait for good.
+                    let unavailable = spec(Memory::Unavailable(refusal.to_engine()), 1, 1);
+                    let was_objected_to = matches!(Window::create_unless_objected(ranks, unavailable), Ok(None));
+                    return if was_objected_to { Ok(false) } else { Err(refusal) };
+                }
+            };
+            let engine = match Window::create_unless_objected(ranks, spec) {
+                Ok(Some(engine)) => engine,
+                none => {
+                    stand.give_back();
+                    return none.map(|_| false).map_err(Refusal::Engine);
+                }
+            };
             let mut base = self.base;
             if self.allocates() {
                 base =
                     if self.size == 0 && hints.is_apart(self.flavour) { null_mut() } else { engine.memory().0.cast() };
                 self.base.cast::<*mut c_void>().write_unaligned(base);
             }
-            window::publish(handle, engine, Predefined::new(self.flavour, base, self.size, self.unit), members, hints);
-            *win = handle;
+            *win = stand.handle;
+            window::publish(stand, engine, Predefined::new(self.flavour, base, self.size, self.unit), members, hints);
         }
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -58,7 +58,10 @@ impl Refusal {
 
     /// Then one more exchange might never end.
     fn ranks_are_out_of_step(&self) -> bool {
-        matches!(self, Self::Engine(Error::Disagreement { .. } | Error::System { action: "MPI_Allgather", .. }))
+        matches!(
+            self,
+            Self::Engine(Error::Disagreement { .. } | Error::System { action: "MPI_Allgather" | "MPI_Allreduce", .. })
+        )
     }
 
     fn is_the_engines_limit(&self, allocates: bool) -> bool {
@@ -85,10 +88,8 @@ fn chooses_the_network(settings: &Settings) -> bool {
 
 /// Whether the ranks run on one kernel, where the host may share memory by means that the engine lacks. Collective.
 unsafe fn on_one_machine(ranks: &Communicator<Pmpi>) -> bool {
-    const LEN: usize = 36;
-    let mut own = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    own.resize(LEN, 0);
+    let own = osc::internal::machine().to_ne_bytes();
     // SAFETY: the caller has every rank come here, outside the engine's exchanges.
     let all = unsafe { ranks.allgather(&own) };
-    all.is_ok_and(|all| all.chunks(LEN).all(|other| other == own))
+    all.is_ok_and(|all| all.chunks(own.len()).all(|other| other == own))
 }

@@ -1,13 +1,14 @@
 //! The calls that act on both the engine's window and the host's handle for it.
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::entry::raise;
 use crate::failure::{Blame, Outcome, ends_the_job, output, passed_on};
 use crate::ffi::*;
 use crate::freed::{self, Targets};
 use crate::window::{self, Entry, State, core};
-use crate::{choice, host, outstanding};
+use crate::{choice, outstanding};
 
 unsafe fn free(place: *mut MPI_Win) -> Outcome {
     // SAFETY: the caller's promise, by which nobody else is using the window or its entry.
@@ -22,8 +23,8 @@ unsafe fn free(place: *mut MPI_Win) -> Outcome {
         match entry {
             Entry::Hosted(_) => by_host()?,
             Entry::Engine(state) => {
-                end_engine(win, state)?;
-                host::free_handle(win)?;
+                let may_be_kept = end_engine(win, state)?;
+                state.stand.end(may_be_kept)?;
                 *place = handles().win_null;
             }
         }
@@ -32,12 +33,14 @@ unsafe fn free(place: *mut MPI_Win) -> Outcome {
     Ok(())
 }
 
-/// Frees the engine's window, which leaves the handle and the state.
-fn end_engine(win: MPI_Win, state: &State) -> Outcome {
+/// Frees the engine's window, which leaves the handle and the state. Says whether all ranks may keep the handle.
+fn end_engine(win: MPI_Win, state: &State) -> Outcome<bool> {
+    let mut may_be_kept = false;
     let mut engine = state.engine.lock();
     if let Some(window) = engine.as_mut().filter(|window| !window.is_freed()) {
         // After an error the handle stays valid, as the error handler needs it; another call finishes the job.
-        let completed = window.free();
+        let is_fit = window.tags_are_equal() && !state.may_have_attributes.load(Relaxed);
+        let completed = window.free_and_vote(is_fit).map(|all_are_fit| may_be_kept = all_are_fit);
         freed::report(window, win, Targets::All, completed)?;
     }
     drop(engine);
@@ -55,7 +58,7 @@ fn end_engine(win: MPI_Win, state: &State) -> Outcome {
     if matches!(state.predefined.flavour, MPI_WIN_FLAVOR_CREATE | MPI_WIN_FLAVOR_DYNAMIC) {
         *engine = None;
     }
-    Ok(())
+    Ok(may_be_kept)
 }
 
 export! {

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use osc::internal::settings::{Engine, switch};
+use osc::internal::settings::Engine;
 
 use crate::failure::{Outcome, ask};
 use crate::ffi::*;
@@ -36,7 +36,7 @@ const KEYS: [Key; 10] = [
         default: None,
         is_valid: |value| value.parse().is_ok_and(usize::is_power_of_two),
     },
-    Key { name: ENGINE, default: None, is_valid: |value| engine_named(value).is_some() },
+    Key { name: ENGINE, default: None, is_valid: |value| Engine::named(value).is_some() },
     boolean(c"no_locks"),
     boolean(c"same_size"),
     boolean(c"same_disp_unit"),
@@ -55,15 +55,6 @@ const KEYS: [Key; 10] = [
     Key { name: c"mpi_accumulate_granularity", default: Some("0"), is_valid: |value| value.parse::<u64>().is_ok() },
     Key { name: ASSERTED_KINDS, default: None, is_valid: |value| !value.is_empty() && are_cpu_kinds(value) },
 ];
-
-/// The meaning of a value of [`ENGINE`], which takes the words of `OSC_ENGINE`.
-pub fn engine_named(value: &str) -> Option<Engine> {
-    match switch(value) {
-        Some(true) => Some(Engine::On),
-        Some(false) => Some(Engine::Off),
-        None => value.eq_ignore_ascii_case("auto").then_some(Engine::Auto),
-    }
-}
 
 /// Whether a list such as `mpi:alloc_mem,system` has only the standard's own kinds, which the processor can reach.
 pub fn are_cpu_kinds(list: &str) -> bool {

@@ -1,7 +1,8 @@
 //! Living beside the host MPI: starting and ending with it, and its empty windows.
 //!
-//! The library starts on every rank when MPI does, and keeps no communicator or window for later. So it takes the same handles of the
-//! host's on every rank, and those that the program is given stay as equal across ranks as they would be without it.
+//! The library starts on every rank when MPI does, and keeps no communicator or window for later but its [`spares`]. So it
+//! takes the same handles of the host's on every rank, and those that the program is given stay as equal across ranks as
+//! they would be without it.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
@@ -18,7 +19,7 @@ use crate::family::{check_library, is_open_mpi};
 use crate::ffi::*;
 use crate::running::{NOT_RUNNING, WORLD_IS_ABSENT, any_session, has_world};
 use crate::session::Session;
-use crate::{datatype, element, outstanding, presence, report};
+use crate::{datatype, element, outstanding, presence, report, spares};
 
 /// There is one while the library is running. Whoever uses it holds it for reading, so that it cannot end meanwhile.
 static HOST: RwLock<Option<Host>> = RwLock::new(None);
@@ -62,9 +63,10 @@ fn end_at_finalize() {
         guard("MPI_Finalize", Blame::Nobody, || {
             // SAFETY: the callbacks of `MPI_Finalize` run before the world ends.
             let reported = unsafe { report::publish(idle_hook) };
+            let freed = spares::free_all();
             // It goes on for the program's sessions, on one of its own.
             let ended = if any_session() { Ok(()) } else { Host::end() };
-            reported.and(ended)
+            reported.and(freed).and(ended)
         })
     }
     static ONCE: Once = Once::new();
@@ -204,6 +206,24 @@ impl Host {
             passed_on(next!(PMPI_Win_set_errhandler(win => MPI_Win, handles().errors_are_fatal => MPI_Errhandler)))?;
             Ok(win)
         }
+    }
+
+    /// The Fortran number that the host would give its next communicator.
+    #[cfg(open_mpi)]
+    pub fn next_communicator(&self) -> Option<c_int> {
+        let _alone = self.collective.lock();
+        // SAFETY: the communicator is ours and has no attributes, and the lock keeps other threads' collectives off it.
+        unsafe {
+            let mut next = ask(|next| PMPI_Comm_dup(self.comm.0, next)).ok()?;
+            let number = PMPI_Comm_c2f(next);
+            passed_on(PMPI_Comm_free(&raw mut next)).ok().map(|()| number)
+        }
+    }
+
+    /// Only Open MPI's handles are kept as spares.
+    #[cfg(not(open_mpi))]
+    pub fn next_communicator(&self) -> Option<c_int> {
+        None
     }
 
     /// Whether the host would communicate with this datatype. MPI has no call that asks if one is committed.

@@ -55,6 +55,7 @@ mod session;
 mod sessions;
 mod shapes;
 mod side;
+mod spares;
 mod spawn;
 mod state;
 mod sync;

@@ -3,7 +3,7 @@
 //! A window that the host serves has no core. So a call asks whose window it is only once its look-up has missed.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use osc::internal::{Core, Window};
 use parking_lot::Mutex;
@@ -14,6 +14,7 @@ use crate::ffi::*;
 use crate::hints::Hints;
 use crate::members::Members;
 use crate::overlaps::Overlaps;
+use crate::spares::Stand;
 use crate::table::Table;
 
 static CORES: Table<Core> = Table::new();
@@ -36,6 +37,8 @@ pub struct State {
     /// How many locks on `MPI_PROC_NULL` are open.
     pub null_locks: AtomicUsize,
     pub overlaps: Mutex<Overlaps>,
+    pub stand: Stand,
+    pub may_have_attributes: AtomicBool,
 }
 
 /// The predefined attributes. C gets pointers to these fields.
@@ -102,10 +105,20 @@ pub unsafe fn not_the_engines(win: MPI_Win) -> Failure {
     Failure::new(MPI_ERR_WIN, format_args!("the window is {cause}"))
 }
 
-pub fn publish(win: MPI_Win, engine: Window, predefined: Predefined, members: Members, hints: Hints) {
+pub fn publish(stand: Stand, engine: Window, predefined: Predefined, members: Members, hints: Hints) {
+    let win = stand.handle;
     CORES.insert(win.key(), &raw const *engine);
     let (engine, hints) = (Some(engine).into(), hints.into());
-    let state = State { engine, predefined, members, hints, null_locks: 0.into(), overlaps: Mutex::default() };
+    let state = State {
+        engine,
+        predefined,
+        members,
+        hints,
+        null_locks: 0.into(),
+        overlaps: Mutex::default(),
+        stand,
+        may_have_attributes: false.into(),
+    };
     ENTRIES.insert(win.key(), Box::into_raw(Box::new(Entry::Engine(state))));
 }
 

@@ -155,7 +155,7 @@ impl Options {
         let align = if self.alignment.is_power_of_two() { self.alignment.max(align_of::<T>()) } else { self.alignment };
         let counters = self.counters.try_into().unwrap_or(u32::MAX);
         let (element, name) = (element::describe::<T>(), self.name.clone());
-        let spec = Spec { memory, unit: size_of::<T>(), align, element, counters, lenient: false, name };
+        let spec = Spec { memory, unit: size_of::<T>(), align, element, counters, lenient: false, name, tag: 0 };
         // SAFETY: the caller's promise.
         let created = unsafe { crate::window::Window::create(comm, spec) };
         match &created {

@@ -29,6 +29,8 @@ pub unsafe trait Mpi {
 
     fn comm_self() -> Self::Comm;
     fn comm_world() -> Self::Comm;
+    /// The handle as a number. It makes no call.
+    fn comm_number(comm: Self::Comm) -> u64;
     fn initialized(flag: &mut c_int) -> c_int;
     fn finalized(flag: &mut c_int) -> c_int;
     unsafe fn comm_test_inter(comm: Self::Comm, flag: &mut c_int) -> c_int;
@@ -39,6 +41,8 @@ pub unsafe trait Mpi {
     unsafe fn comm_free_keyval(key: &mut c_int) -> c_int;
     /// Of `len` bytes from each rank.
     unsafe fn allgather(comm: Self::Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int;
+    /// Of `len` bytes, with `MPI_BOR`.
+    unsafe fn allreduce(comm: Self::Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int;
     /// For any source.
     unsafe fn iprobe(comm: Self::Comm, tag: c_int, flag: &mut c_int) -> c_int;
 }
@@ -99,7 +103,7 @@ impl<M: Mpi> Communicator<M> {
     }
 }
 
-// SAFETY: `MPI_Allgather` is the exchange that the trait describes.
+// SAFETY: `MPI_Allgather` and `MPI_Allreduce` are the exchanges that the trait describes.
 unsafe impl<M: Mpi> Bootstrap for Communicator<M> {
     fn own_rank(&self) -> Rank {
         self.rank
@@ -116,6 +120,19 @@ unsafe impl<M: Mpi> Bootstrap for Communicator<M> {
             0 => Ok(all),
             code => Err(Error::system("MPI_Allgather", format!("error code {code}"))),
         }
+    }
+
+    unsafe fn or_all(&self, bytes: &mut [u8]) -> Result<()> {
+        let (mine, len) = (bytes.to_vec(), bytes.len() as c_int);
+        // SAFETY: the handle is valid while this is used, and both buffers have that length.
+        match unsafe { M::allreduce(self.comm, mine.as_ptr().cast(), bytes.as_mut_ptr().cast(), len) } {
+            0 => Ok(()),
+            code => Err(Error::system("MPI_Allreduce", format!("error code {code}"))),
+        }
+    }
+
+    fn label(&self) -> u64 {
+        M::comm_number(self.comm)
     }
 
     fn idle_hook(&self) -> Option<IdleHook> {

@@ -47,6 +47,25 @@ pub unsafe trait Bootstrap {
     #[doc(hidden)]
     unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>>;
 
+    /// Replaces `bytes` by the bitwise or of every rank's. All ranks pass the same length, which is not 0.
+    ///
+    /// # Safety
+    /// As for [`Self::allgather`].
+    #[doc(hidden)]
+    unsafe fn or_all(&self, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        for record in unsafe { self.allgather(bytes) }?.chunks(bytes.len()) {
+            bytes.iter_mut().zip(record).for_each(|(byte, other)| *byte |= other);
+        }
+        Ok(())
+    }
+
+    /// What tells it from this process's other groups. It is only a hint.
+    #[doc(hidden)]
+    fn label(&self) -> u64 {
+        0
+    }
+
     /// What a window calls while it waits. It outlives the communicator.
     #[doc(hidden)]
     fn idle_hook(&self) -> Option<IdleHook> {

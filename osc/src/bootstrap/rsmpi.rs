@@ -56,6 +56,15 @@ unsafe impl<C: mpi::traits::Communicator> Bootstrap for C {
         unsafe { communicator(self)?.allgather(mine) }
     }
 
+    unsafe fn or_all(&self, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { communicator(self)?.or_all(bytes) }
+    }
+
+    fn label(&self) -> u64 {
+        Rsmpi::comm_number(self.as_raw())
+    }
+
     fn idle_hook(&self) -> Option<IdleHook> {
         communicator(self).ok()?.idle_hook()
     }
@@ -119,6 +128,10 @@ unsafe impl Mpi for Rsmpi {
         unsafe { ffi::RSMPI_COMM_WORLD }
     }
 
+    fn comm_number(comm: MPI_Comm) -> u64 {
+        comm.0 as u64
+    }
+
     fn initialized(flag: &mut c_int) -> c_int {
         // SAFETY: it may be called at any time.
         unsafe { ffi::MPI_Initialized(flag) }
@@ -163,6 +176,11 @@ unsafe impl Mpi for Rsmpi {
     unsafe fn allgather(comm: MPI_Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int {
         // SAFETY: the caller vouches for the handle and both buffers.
         unsafe { ffi::MPI_Allgather(mine, len, ffi::RSMPI_UINT8_T, all, len, ffi::RSMPI_UINT8_T, comm) }
+    }
+
+    unsafe fn allreduce(comm: MPI_Comm, mine: *const c_void, all: *mut c_void, len: c_int) -> c_int {
+        // SAFETY: the caller vouches for the handle and both buffers.
+        unsafe { ffi::MPI_Allreduce(mine, all, len, ffi::RSMPI_UINT8_T, ffi::RSMPI_BOR, comm) }
     }
 
     unsafe fn iprobe(comm: MPI_Comm, tag: c_int, flag: &mut c_int) -> c_int {

@@ -194,6 +194,11 @@ impl<A: Atom> Lock<A> {
         self.requests.load(Relaxed)
     }
 
+    /// Whether a reader that the owner stands for seems to be ahead of a ticket that has been taken. For scheduling only.
+    pub fn has_proxy_readers(&self) -> bool {
+        self.proxies[1].get().is_some()
+    }
+
     /// Whether anybody seems to hold or want the lock. For scheduling only.
     pub fn is_wanted(&self) -> bool {
         self.requests.load(Relaxed) != self.releases.load(Relaxed)

@@ -59,11 +59,7 @@ macro_rules! settings {
 settings! {
     engine: Engine = "OSC_ENGINE", "auto, on or off", "auto",
     "Who serves the drop-in library's windows. `auto` leaves to the host MPI those that GPU buffers can reach or that the engine cannot make, `on` leaves none, and `off` passes every call through.",
-    |text| match switch(text) {
-        Some(true) => Some(Engine::On),
-        Some(false) => Some(Engine::Off),
-        None => choice(text, &[(&["auto"], Engine::Auto)]),
-    };
+    Engine::named;
 
     transport: Transport = "OSC_TRANSPORT", "auto, shm or fabric", "auto",
     "`shm` refuses peers on other nodes. `fabric` sends even on-node peers through libfabric, except in shared windows.",
@@ -142,6 +138,17 @@ pub enum Engine {
     Auto,
     On,
     Off,
+}
+
+impl Engine {
+    /// The value that a setting or an info key spells so.
+    pub fn named(text: &str) -> Option<Self> {
+        match switch(text) {
+            Some(true) => Some(Self::On),
+            Some(false) => Some(Self::Off),
+            None => choice(text, &[(&["auto"], Self::Auto)]),
+        }
+    }
 }
 
 /// What becomes of the job's figures.

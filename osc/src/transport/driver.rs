@@ -23,7 +23,7 @@ use super::buffers::Lent;
 use super::link::{COPIED_WRITE, Done, Link};
 use super::mailbox::{self, Outbox};
 use super::medium::{Medium, Route, Sending, in_words};
-use super::node::Neighbour;
+use super::node::{Neighbour, is_due_for_a_sweep};
 use super::progress::Progress;
 use super::served::{Distance, Served, ServedAt};
 use crate::invariant::abort_on_panic;
@@ -270,9 +270,10 @@ impl Driver {
     /// The channel to a rank of an open window, whose progress is published from now on. Ask once for each.
     pub(super) fn open_channel(&self, token: Token, rank: Rank) -> Result<(ChannelId, Arc<Progress>)> {
         self.with_state(|state| {
-            let known_processes = state.protocol.processes().count();
+            let known_before = state.protocol.processes().len();
             let id = state.protocol.channel(token, rank).map_err(Error::fabric)?;
-            if state.protocol.processes().count() > known_processes {
+            let known = state.protocol.processes().len();
+            if known > known_before && is_due_for_a_sweep(known) {
                 forget_ended_neighbours(&mut state.protocol, Suspects::All);
             }
             let progress = Arc::<Progress>::default();
@@ -291,10 +292,7 @@ impl Driver {
 
     /// Says that somebody is waiting for a channel's rank. `None` if its window has gone.
     pub(super) fn watch(&self, id: ChannelId) -> Option<Health> {
-        let fault = match &self.medium {
-            Medium::Network(link) => link.fault(),
-            Medium::Mailbox(_) => None,
-        };
+        let fault = self.fault();
         self.call(|protocol| {
             if !protocol.has_channel(id) {
                 return None;
@@ -305,6 +303,45 @@ impl Driver {
             }
             Some(protocol.watch(id, self.now()))
         })
+    }
+
+    fn fault(&self) -> Option<Error> {
+        match &self.medium {
+            Medium::Network(link) => link.fault(),
+            Medium::Mailbox(_) => None,
+        }
+    }
+
+    /// Says that somebody is waiting for any rank of a window, and gives a loss that its tree has found.
+    pub fn watch_all(&self, token: Token) -> Option<Loss> {
+        let fault = self.fault();
+        self.call(|protocol| {
+            let loss = protocol.watch_all(token);
+            if let Some(error) = fault.filter(|_| loss.is_none()) {
+                protocol.endpoint_failed(&error.fabric_reason());
+            }
+            loss
+        })
+    }
+
+    /// Asks a window's tree for a shared lock on every rank.
+    pub fn lock_all(&self, token: Token) {
+        self.call(|protocol| protocol.lock_all(token));
+    }
+
+    /// `None` while that is undecided.
+    pub fn lock_all_outcome(&self, token: Token) -> Option<Result<(), Loss>> {
+        self.call_quietly(|protocol| protocol.lock_all_outcome(token))
+    }
+
+    /// Gives those up, or stops waiting for them.
+    pub fn unlock_all(&self, token: Token) {
+        self.call(|protocol| protocol.unlock_all(token));
+    }
+
+    /// Tells a window's tree that a thread has begun, or ceased, to wait for an exclusive lock on this node.
+    pub fn note_writer(&self, token: Token, is_waiting: bool) {
+        self.call(|protocol| protocol.note_writer(token, is_waiting));
     }
 
     /// Tells a window's other ranks that this one takes part in no more collective calls.

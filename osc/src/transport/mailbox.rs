@@ -14,7 +14,7 @@ use osc_exchange::ProcessId;
 use shm_segment::{Block, Heap, futex};
 
 use super::link::Message;
-use super::node::Neighbour;
+use super::node::{Neighbour, is_due_for_a_sweep};
 use crate::Result;
 use crate::protocol::Atom;
 use crate::protocol::ring::{Receiver, Sender};
@@ -159,7 +159,9 @@ impl Inboxes {
     #[cold]
     fn accept_queue(&mut self) -> bool {
         let announcement = self.me.root().new_queue.load(Acquire);
-        self.inboxes.retain(|inbox| inbox.from.is_alive());
+        if is_due_for_a_sweep(self.inboxes.len() + 1) {
+            self.inboxes.retain(|inbox| inbox.from.is_alive());
+        }
         // A live sender is known, since it shares a window with this process.
         if let Some(from) = Neighbour::with_tag(announcement as u32) {
             // If the queue cannot be mapped just now, the announcement stays for the next poll.

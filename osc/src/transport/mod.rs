@@ -9,7 +9,7 @@
 //! | `driver` | the protocol under a lock, with the clock; its only caller |
 //! | `channel` | a window's handle on its traffic to one target |
 //! | `service`, `agent` | polling, and the threads that do it when nobody else does |
-//! | `placement`, `network`, `port` | opening and closing all that |
+//! | `placement`, `network`, `roster`, `port` | opening and closing all that, and what windows share |
 
 mod agent;
 pub mod buffers;
@@ -26,5 +26,6 @@ pub mod pins;
 pub mod placement;
 pub mod port;
 mod progress;
+pub(crate) mod roster;
 pub mod served;
 mod service;

@@ -4,12 +4,12 @@
 //! A neighbour stays open and mapped for as long as it lives, so that later windows cost no system call.
 
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use shm_segment::{Block, Handle, Heap, Segment};
 
 use crate::inject::{self, Step};
@@ -32,6 +32,37 @@ pub struct Root {
     pub(super) bell: CachePadded<Bell<AtomicU64>>,
     /// A sender announces its new queue here.
     pub(super) new_queue: CachePadded<AtomicU64>,
+    /// See [`Noticeboard`]. The seal is a hash of the notice and its window's token.
+    notice: [AtomicU64; NOTICE],
+    seal: AtomicU64,
+}
+
+/// The words of a notice.
+const NOTICE: usize = 10;
+
+/// The right to put a notice in this process's root block, for the neighbours with which it is making a window.
+///
+/// They read it between two collective calls, which are what orders the accesses. The seal only catches a rank that
+/// has dropped out of those.
+pub(crate) struct Noticeboard {
+    root: &'static Root,
+    _taken: MutexGuard<'static, ()>,
+}
+
+impl Noticeboard {
+    /// `None` while another thread has it.
+    pub(crate) fn take() -> Option<Self> {
+        static TAKEN: Mutex<()> = Mutex::new(());
+        Some(Self { root: Neighbour::me().ok()?.root(), _taken: TAKEN.try_lock()? })
+    }
+
+    pub(crate) fn post(&self, token: u64, notice: [u64; NOTICE]) {
+        for (word, value) in self.root.notice.iter().zip(notice) {
+            word.store(value, Relaxed);
+        }
+        self.root.seal.store(stable_hash((token, notice)), Relaxed);
+        fence(SeqCst);
+    }
 }
 
 /// A process of this node, perhaps this one.
@@ -57,6 +88,13 @@ pub fn random() -> Result<u64> {
     let fill = || rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty());
     rustix::io::retry_on_intr(fill).map_err(|errno| Error::system("getrandom", errno))?;
     Ok(u64::from_ne_bytes(bytes).max(1))
+}
+
+/// Whether a list of processes that has just grown to this length is due for a search for the dead.
+///
+/// That takes a system call for each, so a long list is searched only when it has doubled.
+pub(super) fn is_due_for_a_sweep(len: usize) -> bool {
+    len <= 16 || len.is_power_of_two()
 }
 
 /// FNV-1a, which is the same in ranks that were built by different compilers.
@@ -114,10 +152,21 @@ impl Neighbour {
         if let Some(found) = known.iter().find(|neighbour| neighbour.handle() == segment.handle()) {
             return Ok(found.clone());
         }
-        known.retain(|neighbour| neighbour.is_alive());
         let neighbour = Arc::new(Self::new(Some(segment), root_offset)?);
         known.push(neighbour.clone());
         Ok(neighbour)
+    }
+
+    /// Lets go of the processes that have ended. It takes a system call for each that is known.
+    pub(crate) fn forget_the_dead() {
+        KNOWN.lock().retain(|neighbour| neighbour.is_alive());
+    }
+
+    /// What it has on its [`Noticeboard`], if that is for the window with this token.
+    pub(crate) fn notice(&self, token: u64) -> Option<[u64; NOTICE]> {
+        fence(SeqCst);
+        let notice = self.root().notice.each_ref().map(|word| word.load(Relaxed));
+        (self.root().seal.load(Relaxed) == stable_hash((token, notice))).then_some(notice)
     }
 
     pub(super) fn with_tag(tag: u32) -> Option<Arc<Self>> {

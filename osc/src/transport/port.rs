@@ -1,6 +1,6 @@
 //! A process's one way in and out for messages, shared by all its windows. Each medium opens when it is first needed.
 
-use std::sync::{Arc, LazyLock, Once, OnceLock};
+use std::sync::{Arc, LazyLock, Once, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use super::mailbox::Inboxes;
 use super::network::Network;
 use super::node::Neighbour;
 use super::placement::Placement;
+use super::roster::Rosters;
 use super::service::Service;
 use crate::Result;
 use crate::inject::{self, Step};
@@ -24,6 +25,7 @@ pub struct Port {
     mailbox_is_served: Mutex<bool>,
     /// Kept after the last window has gone, for the next one.
     network: Mutex<Option<Arc<Network>>>,
+    pub(crate) rosters: Rosters,
 }
 
 impl Port {
@@ -67,6 +69,11 @@ impl Port {
     /// Whether [`Self::network`] would find it open.
     pub(crate) fn has_network(&self) -> bool {
         self.network.lock().as_ref().is_some_and(|network| !network.is_aborted())
+    }
+
+    /// Whether it would give this one.
+    pub(crate) fn is_open_as(&self, network: &Weak<Network>) -> bool {
+        self.network.lock().as_ref().is_some_and(|open| Arc::as_ptr(open) == network.as_ptr() && !open.is_aborted())
     }
 
     /// The network, opened if need be on the card that suits `placement`.

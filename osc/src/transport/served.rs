@@ -24,6 +24,9 @@ pub trait Served: Window<Route = Route, Ticket = Ticket> + Send + Sync {
     /// Where a rank is.
     fn distance_of(&self, rank: Rank) -> Distance;
 
+    /// The way to any rank over the network. [`Window::route_to`] gives a neighbour's mailbox.
+    fn route_over_network(&self, rank: Rank) -> Result<Route, String>;
+
     /// Hears that its messages to a neighbour cannot be sent, which no message can then tell that neighbour.
     fn mailbox_has_failed(&self, loss: &Loss);
 
@@ -54,7 +57,22 @@ impl Window for ServedAt {
     }
 
     fn route_to(&self, rank: Rank) -> Result<Route, String> {
-        self.window.route_to(rank)
+        match self.distance {
+            Distance::SameNode => self.window.route_to(rank),
+            Distance::OtherNode => self.window.route_over_network(rank),
+        }
+    }
+
+    fn ranks(&self) -> Rank {
+        self.window.ranks()
+    }
+
+    fn process_of_neighbour(&self, rank: Rank) -> Option<ProcessId> {
+        self.window.process_of_neighbour(rank).filter(|_| self.distance == Distance::OtherNode)
+    }
+
+    fn neighbour_is_gone(&self, rank: Rank) -> bool {
+        self.window.neighbour_is_gone(rank)
     }
 
     #[inline(always)]

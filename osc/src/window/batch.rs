@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use osc_exchange::Waiter;
 
 use super::core::Core;
+use super::extents::Extents;
 use super::kinds::Flavour;
 use super::listing::SHORTEST_LIST;
 use super::peer::{Displacement, Peer};
@@ -118,8 +119,8 @@ impl Core {
 
     /// A displacement below which a place at any rank needs no closer look.
     fn limit_of_all(&self, batch: &Batch) -> u64 {
-        match self.common.members.directory().extents[..] {
-            [(len, unit @ 1..)] if self.common.epoch.would_admit_all() => {
+        match self.common.members.directory().extents {
+            Extents::Equal((len, unit @ 1..)) if self.common.epoch.would_admit_all() => {
                 len.checked_sub(batch.skip + batch.len as u64).map_or(0, |last| last / unit + 1)
             }
             _ => 0,

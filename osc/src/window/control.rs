@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use crossbeam_utils::CachePadded;
 
+use super::kinds::Flavour;
 use super::survey::Survey;
 use crate::Rank;
 use crate::protocol::barrier::Barrier;
@@ -16,9 +17,9 @@ use crate::protocol::lock::Lock;
 use crate::protocol::notify::Counter;
 use crate::protocol::order::Order;
 use crate::protocol::regions;
-use crate::protocol::roll::Roll;
 use crate::protocol::standing::Standing;
 use crate::protocol::stripes::{BLOCK, Stripe, Stripes};
+use crate::transport::roster::Geography;
 
 /// The part whose size is fixed.
 #[repr(C)]
@@ -27,6 +28,8 @@ pub(super) struct Head {
     pub(super) standing: CachePadded<Standing<AtomicU64>>,
     /// 0, or why a rank on another node will never release the lock, until somebody takes that over.
     pub(super) lost_holder: CachePadded<AtomicU64>,
+    /// The heap offset of the roll of all such ranks, or 0.
+    pub(super) roll: CachePadded<AtomicU64>,
     /// Only a logged window uses it.
     pub(super) order: CachePadded<Order<AtomicU64>>,
     pub(super) table: CachePadded<regions::Header<AtomicU64>>,
@@ -35,11 +38,9 @@ pub(super) struct Head {
 /// The parts that follow it. Each starts with a bell, in the same cache line as its first words.
 #[derive(Clone, Copy)]
 pub(super) enum Part {
-    /// Two bits for each target of the owner: its post, and if it is on the node the owner's complete.
-    /// An epoch thus passes one cache line back and forth, not two.
+    /// Two bits for each target on the node, by seat: its post, and the owner's complete. An epoch thus passes one cache
+    /// line back and forth, not two. The bell is rung for the signals of other nodes too.
     Epochs,
-    /// Toggled for each origin on another node that completes at the owner.
-    Completes,
     /// Raised by each rank of the node, by seat, when it will not touch the owner's memory again.
     Departed,
     /// Raised by each rank of the node, by seat, before it reads the owner's region table.
@@ -50,8 +51,6 @@ pub(super) enum Part {
     Claims,
     /// Raised by each rank of the node, by seat, before it sends the owner a message.
     Senders,
-    /// The [`Roll`] of the lock's lost holders. Its bell is not used.
-    LostHolders,
     /// For the stripes: whether a lock has ever been taken, then a bit for each pass that has. Its bell is not used.
     UsedLocks,
 }
@@ -73,13 +72,14 @@ const PARTS: usize = Part::UsedLocks as usize + 1;
 pub(super) const ALIGN: usize = align_of::<Head>();
 
 impl Shape {
-    pub(super) fn new(survey: &Survey, counters: u32) -> Self {
-        let node_ranks = survey.node.len();
-        let (passes, stripes) = locks_for(node_ranks, survey.processors, survey.longest_on_node);
-        let all = survey.extents.len().div_ceil(64);
+    pub(super) fn new(survey: &Survey, flavour: Flavour, counters: u32) -> Self {
+        let Geography { node, processors, .. } = &*survey.geography;
+        let node_ranks = node.len();
+        let longest = if flavour == Flavour::Dynamic { u64::MAX } else { survey.extents.longest(node) };
+        let (passes, stripes) = locks_for(node_ranks, *processors, longest);
         let node = node_ranks.div_ceil(64);
         let used = 1 + (passes * node_ranks).div_ceil(64);
-        let words = [2 * all, all, node, node, 2 * (node_ranks + 1), node_ranks, node, 2 * all, used];
+        let words = [2 * node, node, node, 2 * (node_ranks + 1), node_ranks, node, used];
         let mut starts = [size_of::<Head>() as u32; PARTS + 1];
         for (part, words) in words.into_iter().enumerate() {
             starts[part + 1] = starts[part] + ((1 + words) * 8).next_multiple_of(ALIGN) as u32;
@@ -162,10 +162,6 @@ impl Control {
         let word = &self.flags(Part::Claims).words[seat];
         // SAFETY: a claim is a transparent wrapper of one word.
         unsafe { &*std::ptr::from_ref(word).cast() }
-    }
-
-    pub(super) fn roll(&self) -> Roll<'_, AtomicU64> {
-        Roll(self.flags(Part::LostHolders).words)
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use super::common::Common;
 use super::fence::Fence;
 use super::journal::Journal;
 use super::locks::Locks;
+use super::lost_roll::RollBlock;
 use super::memory::Exposure;
 use super::pscw::Pscw;
 use super::regions::Regions;
@@ -24,6 +25,7 @@ pub struct Core {
     /// This rank's lock as it uses that for other nodes, and whether it is cutting lost users off.
     pub(super) proxy: Mutex<Proxy>,
     pub(super) is_cutting_off: AtomicBool,
+    pub(super) roll_block: RollBlock,
     pub(super) fence: Fence,
     pub(super) pscw: Pscw,
     pub(super) regions: Regions,
@@ -36,6 +38,8 @@ pub struct Core {
     pub(super) has_lent_views: AtomicBool,
     /// Whether a drop without a free would be news to the program: it has had the window, and not abandoned it.
     pub(super) is_in_use: AtomicBool,
+    /// See [`Spec::tag`](super::Spec::tag).
+    pub(super) tags_are_equal: bool,
     pub(super) last_error: LastError,
     /// How it has ended, once it has.
     pub(super) ending: OnceLock<Ending>,

@@ -3,25 +3,26 @@
 //! What a step makes is a value that releases itself, so a failure unwinds on its own.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
-use bytemuck::{Pod, Zeroable};
 use osc_exchange::Token;
 use shm_segment::{Block, Capacity, FileMapping, Handle, Heap};
 
+use super::cards::{self, Card};
 use super::common::Common;
 use super::control::{self, Control, Shape};
 use super::core::Core;
-use super::directory::{Directory, LONGEST_ENTRY, Local, Mapped, endpoint_entry};
+use super::directory::{Directory, Local, Mapped};
 use super::fence::Fence;
 use super::free::Window;
-use super::gather::{Stamped, gather_bytes};
+use super::gather::{Stamped, agree};
 use super::journal::Journal;
 use super::kinds::{Flavour, Memory, Spec};
 use super::leniency::Leniency;
 use super::locks::Locks;
 use super::members::{Identity, Members, Ways};
 use super::memory::{Exposure, Owner, Reach};
+use super::poll::Poll;
 use super::pscw::Pscw;
 use super::regions::Regions;
 use super::retired::{self, Ending};
@@ -35,29 +36,10 @@ use crate::protocol::epoch::Epoch;
 use crate::report::activity::Activity;
 use crate::report::meter::Timer;
 use crate::settings::{NodePath, Transport};
-use crate::transport::network::process_named;
 use crate::transport::node::Neighbour;
 use crate::transport::port::Port;
+use crate::transport::roster::{Addresses, Roster};
 use crate::{Error, Rank, Result};
-
-/// How to reach a rank.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Card {
-    heap_inode: u64,
-    /// 0 unless the window is file-backed.
-    file_inode: u64,
-    root: u64,
-    control: u64,
-    address: u64,
-    shared_start: u64,
-    shared_len: u64,
-    shared_offset: u64,
-    pid: u32,
-    heap_fd: u32,
-    file_fd: u32,
-    path: u32,
-}
 
 /// What a rank has made of its own.
 struct Own {
@@ -67,9 +49,6 @@ struct Own {
     leniency: Leniency,
 }
 
-/// A table, and the length of its entries.
-type Addresses = (Arc<[u8]>, usize);
-
 const PATHS: [NodePath; 3] = [NodePath::Auto, NodePath::Copy, NodePath::Mailbox];
 
 impl Window {
@@ -78,45 +57,68 @@ impl Window {
     /// # Safety
     /// [`Memory::Raw`] stays valid until [`Window::free`] has succeeded, or else for good. Until then, any memory of
     /// the window is touched only in ways that tolerate races, or while no operation can reach it.
-    pub unsafe fn create(group: &dyn Bootstrap, mut spec: Spec) -> Result<Self> {
+    pub unsafe fn create(group: &dyn Bootstrap, spec: Spec) -> Result<Self> {
+        let detail = || "a rank wants the host MPI to make it".into();
+        // SAFETY: the caller's promise.
+        unsafe { Self::create_unless_objected(group, spec) }?
+            .ok_or_else(|| Error::Disagreement { what: "the window to make", detail: detail() })
+    }
+
+    /// Takes part in a creation only to make it give `None` on the other ranks.
+    pub fn object(group: &dyn Bootstrap) -> Result<()> {
+        Poll::object(group)
+    }
+
+    /// As [`Self::create`], where a rank may call [`Self::object`] instead.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn create_unless_objected(group: &dyn Bootstrap, mut spec: Spec) -> Result<Option<Self>> {
         let _timer = Timer::with_bytes(Activity::Create, spec.memory.len());
         retired::reap();
-        let port = group.port().unwrap_or_else(|| Port::global().clone());
-        let survey = Survey::take(group, &port, &spec)?;
+        let (port, label) = (group.port().unwrap_or_else(|| Port::global().clone()), group.label());
+        let Some(survey) = Survey::take(group, &port, &spec)? else { return Ok(None) };
         let group = &Stamped(group, survey.token);
-        let shape = Shape::new(&survey, spec.counters);
         let (rank, flavour) = (group.own_rank(), spec.memory.flavour());
+        let shape = Shape::new(&survey, flavour, spec.counters);
         let name = std::mem::take(&mut spec.name);
         // SAFETY: the caller's promise.
         let exposed = unsafe { expose(&port, &survey, shape, rank, spec) };
-        let (cards, addresses) = exchange(group, &survey, &exposed)?;
-        let own = exposed?.1;
+        let cards =
+            cards::exchange(group, &survey, exposed.as_ref().map(|(card, own)| (*card, own.ways.network.as_deref())))?;
 
         // Messages may come as soon as any rank has left the last exchange, so the window is served before it.
-        let directory = match directory(&survey, &cards, shape, rank, &own, addresses) {
+        let own = exposed.map(|(_, own)| own);
+        let reached = cards.and_then(|(cards, addresses)| {
+            directory(&survey, &cards, shape, rank, own.as_ref().map_err(Error::clone)?, addresses)
+        });
+        let directory = match reached {
             Ok(directory) => directory,
             Err(cause) => {
-                let error = gather_bytes(group, Err(&cause), 0).err().filter(|error| *error != cause);
+                let error = agree(group, Err(&cause)).err().filter(|error| *error != cause);
                 // If the exchange broke, the neighbours have not heard, and will raise their flags in this block.
-                if error.is_some() {
+                if let (Some(_), Ok(own)) = (&error, own) {
                     std::mem::forget(own.control);
                 }
                 return Err(error.unwrap_or(cause));
             }
         };
+        let own = own?;
+        let roster = roster(&survey, &directory, &own);
         let window = Window(Core::new(group, &survey, directory, flavour, own));
         window.set_name(&name);
         window.start_serving();
-        if let Err(error) = gather_bytes(group, Ok(&[]), 0) {
+        if let Err(error) = agree(group, Ok(())) {
             // If the exchange itself broke, some rank may think that it has a window.
             if matches!(error, Error::OnRank { .. }) {
                 window.ending.get_or_init(|| Ending::CreationFailed);
             }
             return Err(error);
         }
+        port.rosters.keep(label, roster);
         window.is_in_use.store(true, Relaxed);
         window.announce(survey.settings.log);
-        Ok(window)
+        Ok(Some(window))
     }
 
     fn start_serving(&self) {
@@ -135,7 +137,7 @@ impl Window {
 /// # Safety
 /// As for [`Window::create`].
 unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, spec: Spec) -> Result<(Card, Own)> {
-    let network = match survey.leaders.get(1) {
+    let network = match survey.geography.elsewhere {
         None => None,
         Some(other) if survey.settings.transport == Transport::Shm => {
             return Err(Error::fabric(format!("OSC_TRANSPORT=shm, but ranks 0 and {other} are on different nodes")));
@@ -148,12 +150,12 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
 
     inject::reach(Step::Memory)?;
     if let (Memory::Allocate { .. } | Memory::Shared { .. } | Memory::Logged { .. }, Some(demand)) =
-        (&spec.memory, survey.demand)
+        (&spec.memory, survey.demand())
     {
         Capacity::get().check(demand as usize)?;
     }
     let path = if spec.memory.flavour() == Flavour::Shared { NodePath::Auto } else { survey.settings.node_path };
-    let reach = Reach { port, network: network.as_deref(), neighbours: survey.node.len() > 1, path };
+    let reach = Reach { port, network: network.as_deref(), neighbours: survey.geography.node.len() > 1, path };
     let leniency = Leniency::of(&spec);
     if spec.lenient && matches!(spec.memory, Memory::Dynamic) && reach.neighbours {
         // Neighbours may ask for memory that is never attached.
@@ -164,7 +166,7 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
     let exposure = unsafe {
         match (spec.memory, survey.contiguous) {
             (Memory::Shared { .. }, Some(align)) if rank == 0 => {
-                let total = survey.extents.iter().fold(0u64, |total, extent| total.saturating_add(extent.0));
+                let total = survey.extents.total(&survey.geography.node);
                 let block = heap.allocate_unreserved(total as usize, align.max(control::ALIGN))?;
                 Exposure::new(Owner::Block(Arc::new(block)), &reach)?
             }
@@ -205,25 +207,19 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
     Ok((card, Own { exposure, control, ways, leniency }))
 }
 
-/// Every rank's card; and if there are several nodes, their addresses.
-fn exchange(group: &dyn Bootstrap, survey: &Survey, exposed: &Result<(Card, Own)>) -> Result<(Vec<Card>, Addresses)> {
-    let network = exposed.as_ref().ok().and_then(|(_, own)| own.ways.network.as_ref());
-    if let Some(network) = network {
-        group.introduce(process_named(network.name()));
+/// What later windows of these ranks can take over from this one.
+fn roster(survey: &Survey, directory: &Directory, own: &Own) -> Arc<Roster> {
+    if let Some(recollection) = &survey.recollection {
+        return recollection.roster.clone();
     }
-    let address = network.map_or(Vec::new(), |network| endpoint_entry(network));
-    let mine = exposed.as_ref().map(|(card, _)| [bytemuck::bytes_of(card), &address].concat());
-    let len = size_of::<Card>() + if survey.leaders.len() > 1 { LONGEST_ENTRY } else { 0 };
-    let all = gather_bytes(group, mine.as_deref().map_err(|error| *error), len)?;
-    let records = all.chunks(len).map(|record| record.split_at(size_of::<Card>()));
-    let addresses = network.map_or_else(Addresses::default, |network| {
-        let stride = 1 + records.clone().fold(0, |longest, (_, address)| longest.max(address[0].into()));
-        (
-            network.share_addresses(&Vec::from_iter(records.clone().map(|(_, address)| &address[..stride])).concat()),
-            stride,
-        )
-    });
-    Ok((records.map(|(card, _)| bytemuck::pod_read_unaligned(card)).collect(), addresses))
+    Arc::new(Roster {
+        id: survey.token,
+        viewpoint: survey.viewpoint,
+        geography: survey.geography.clone(),
+        processes: directory.node.iter().map(|local| Arc::downgrade(&local.process)).collect(),
+        addresses: directory.addresses.clone(),
+        network: own.ways.network.as_ref().map_or_else(Weak::new, Arc::downgrade),
+    })
 }
 
 /// Opens and maps what this rank needs of its node's ranks, so that no first use can fail for want of it.
@@ -233,14 +229,16 @@ fn directory(
     shape: Shape,
     me: Rank,
     own: &Own,
-    (addresses, address_stride): Addresses,
+    addresses: Addresses,
 ) -> Result<Directory> {
-    let mut node = Vec::<Local>::with_capacity(survey.node.len());
-    let seat = survey.node.partition_point(|&rank| rank < me);
+    let ranks = &survey.geography.node;
+    let mut node = Vec::<Local>::with_capacity(ranks.len());
+    let seat = ranks.partition_point(|&rank| rank < me);
     let mut next_shared = cards[0].shared_offset;
-    for &rank in &survey.node {
-        let (card, len) = (&cards[rank as usize], survey.extents[rank as usize].0);
-        let process = match survey.meeting.neighbour(rank) {
+    for (&rank, card) in ranks.iter().zip(cards) {
+        let len = survey.extents.of(rank).0;
+        let remembered = survey.recollection.as_ref().map(|recollection| recollection.processes[node.len()].clone());
+        let process = match remembered.or_else(|| survey.meeting.neighbour(rank)) {
             Some(process) => process,
             None => Neighbour::open(Handle { pid: card.pid, fd: card.heap_fd, inode: card.heap_inode }, card.root)?,
         };
@@ -272,14 +270,12 @@ fn directory(
         let address = card.address;
         node.push(Local { control, stripes, process, rank, seat: node.len(), mapped, address, path, _file: file });
     }
-    let uniform = survey.extents.iter().all(|extent| *extent == survey.extents[0]);
-    let extents = if uniform { survey.extents[..1].to_vec() } else { survey.extents.clone() };
-    let directory =
-        Directory { seat, node, contiguous: survey.contiguous.is_some(), extents, addresses, address_stride };
+    let extents = survey.extents.clone();
+    let directory = Directory { seat, node, contiguous: survey.contiguous.is_some(), extents, addresses };
     // If every rank's link suits rank 0's, all suit each other.
     if let Some(network) = &own.ways.network {
         network.link.check(directory.endpoint(0).1)?;
-        let elsewhere = cards.len() - survey.node.len();
+        let elsewhere = survey.viewpoint.size as usize - ranks.len();
         network.link.check_room(elsewhere.saturating_sub(network.known_addresses()))?;
     }
     Ok(directory)
@@ -301,7 +297,8 @@ impl Core {
             locks: Locks::default(),
             proxy: Default::default(),
             is_cutting_off: false.into(),
-            fence: Fence::new(&survey.leaders, identity.rank),
+            roll_block: Default::default(),
+            fence: Fence::new(survey.geography.rounds.clone()),
             pscw: Pscw::default(),
             journal: (flavour == Flavour::Logged).then(|| Box::new(Journal::new(group.rank_count()))),
             regions: Regions::new(survey.fences),
@@ -310,6 +307,7 @@ impl Core {
             // This rank's own part of a contiguous window is in the first rank's heap.
             has_lent_views: survey.contiguous.is_some().into(),
             is_in_use: false.into(),
+            tags_are_equal: survey.tags_are_equal,
             last_error: LastError::default(),
             ending: OnceLock::new(),
             for_waking: OnceLock::new(),

@@ -7,6 +7,7 @@ use osc_exchange::ProcessId;
 use shm_segment::FileMapping;
 
 use super::control::Control;
+use super::extents::Extents;
 use crate::Rank;
 use crate::protocol::claim::Claim;
 use crate::protocol::stripes::Stripes;
@@ -14,6 +15,7 @@ use crate::settings::NodePath;
 use crate::transport::link::MAX_ADDRESS;
 use crate::transport::network::{INCARNATION, Network, process_named};
 use crate::transport::node::Neighbour;
+use crate::transport::roster::Addresses;
 
 /// The part of a target's window that this process can address.
 #[derive(Clone, Copy, Debug)]
@@ -66,11 +68,9 @@ pub(super) struct Directory {
     pub(super) seat: usize,
     /// Whether the ranks' parts follow each other in memory.
     pub(super) contiguous: bool,
-    /// Each rank's size and displacement unit; just one pair if all are the same.
-    pub(super) extents: Vec<(u64, u64)>,
-    /// Each rank's [`endpoint_entry`], padded to one length. Empty on one node.
-    pub(super) addresses: Arc<[u8]>,
-    pub(super) address_stride: usize,
+    pub(super) extents: Extents,
+    /// Each is an [`endpoint_entry`].
+    pub(super) addresses: Addresses,
 }
 
 impl Directory {
@@ -90,12 +90,12 @@ impl Directory {
     }
 
     pub(super) fn extent(&self, rank: Rank) -> (u64, u64) {
-        *self.extents.get(rank as usize).unwrap_or(&self.extents[0])
+        self.extents.of(rank)
     }
 
     /// What a rank is called on the network, and its address there.
     pub(super) fn endpoint(&self, rank: Rank) -> (ProcessId, &[u8]) {
-        let entry = &self.addresses[rank as usize * self.address_stride..];
+        let entry = &self.addresses.table[rank as usize * self.addresses.stride..];
         let name = &entry[1..][..entry[0].into()];
         (process_named(name), &name[INCARNATION..])
     }

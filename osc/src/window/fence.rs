@@ -15,9 +15,10 @@ use super::lists::AgreedLists;
 use super::members::{Members, Need, error_of};
 use super::remote::Remote;
 use super::wait::Wait;
-use crate::protocol::barrier::{Barrier, Tally, Vote, dissemination};
+use crate::protocol::barrier::{Barrier, Tally, Vote};
 use crate::protocol::bell::Bell;
 use crate::protocol::epoch::Mode;
+use crate::transport::roster::Partners;
 use crate::{Error, Rank, Result};
 
 /// Which collective call a barrier belongs to. Ranks that are in different ones find out.
@@ -53,13 +54,6 @@ impl Call {
     }
 }
 
-/// The ranks of one round between nodes.
-#[derive(Clone, Copy)]
-struct Partners {
-    tells: Rank,
-    hears: Rank,
-}
-
 /// This rank's part in the barrier.
 pub(super) struct Fence {
     generation: AtomicU8,
@@ -72,13 +66,7 @@ pub(super) struct Fence {
 }
 
 impl Fence {
-    pub(super) fn new(leaders: &[Rank], rank: Rank) -> Self {
-        let mut rounds = Vec::new();
-        if let Ok(node) = leaders.binary_search(&rank) {
-            for (to, from) in dissemination(node, leaders.len()) {
-                rounds.push(Partners { tells: leaders[to], hears: leaders[from] });
-            }
-        }
+    pub(super) fn new(rounds: Vec<Partners>) -> Self {
         let seats = rounds.iter().map(|_| Default::default()).collect();
         Self { generation: 0.into(), rounds, seats, bell: Bell::default(), lists: AgreedLists::default() }
     }
@@ -122,9 +110,22 @@ impl Fence {
     /// its operations. If it fails, the claim has been given up.
     #[inline]
     pub(super) fn meet(&self, common: &Common, call: Call, completed: &Result<()>, before: Mode) -> Result<()> {
+        self.meet_and_vote(common, call, 0, completed, before).map(drop)
+    }
+
+    /// The same, and gives the highest `value` of any rank.
+    #[inline]
+    pub(super) fn meet_and_vote(
+        &self,
+        common: &Common,
+        call: Call,
+        value: u64,
+        completed: &Result<()>,
+        before: Mode,
+    ) -> Result<u64> {
         let error = match vouch(common, completed) {
-            Ok(()) => match self.barrier(common, call, 0, Need::Participation) {
-                Ok(_) => return Ok(()),
+            Ok(()) => match self.barrier(common, call, value, Need::Participation) {
+                Ok(highest) => return Ok(highest),
                 Err(error) => error,
             },
             Err(error) => error,

@@ -44,17 +44,23 @@ impl Window {
     ///
     /// It is refused, with the window as it was, while this rank has an epoch open.
     pub fn free(&mut self) -> Result<()> {
+        self.free_and_vote(true).map(drop)
+    }
+
+    /// The same, and says whether all ranks have voted yes. One that gets an error has voted no.
+    pub fn free_and_vote(&mut self, is_yes: bool) -> Result<bool> {
         let _timer = Timer::start(Activity::Free);
         let before = match self.claim_whole("free", Mode::Closed) {
             Ok(before) => before,
             Err(refusal) => self.close_for_free(refusal)?,
         };
         let completed = flush::complete_all(&self.common);
-        self.fence.meet(&self.common, Call::Free, &completed, before)?;
+        let is_no = !is_yes || completed.is_err();
+        let any_no = self.fence.meet_and_vote(&self.common, Call::Free, is_no.into(), &completed, before)?;
         self.common.epoch.set(Mode::Broken);
         self.check_counts()?;
         self.ending.get_or_init(|| Ending::Freed);
-        completed
+        completed.map(|()| any_no == 0)
     }
 
     /// Whether [`Self::free`] has ended all access, which it can have done while reporting an earlier operation.
@@ -229,6 +235,7 @@ impl Drop for Core {
             local.control.flags(Part::Departed).raise(directory.seat);
         }
         blocks.extend(self.control_block.take());
+        blocks.extend(self.roll_block.take());
         let neighbours = directory.node.iter().map(|local| (local.seat, local.process.clone())).collect();
         Retired { control: *members.control(), neighbours, since: Instant::now(), registered, memory, _blocks: blocks }
             .keep();

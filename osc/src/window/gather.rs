@@ -77,6 +77,19 @@ pub(super) fn gather_bytes(group: &dyn Bootstrap, mine: Result<&[u8], &Error>, l
     Err(Error::from_bytes(failed as Rank, &messages[failed * MESSAGE..][..MESSAGE]))
 }
 
+/// As [`gather_bytes`] with no bytes, but unless a rank has failed it takes only a reduction.
+pub(super) fn agree(group: &Stamped<'_>, mine: Result<(), &Error>) -> Result<()> {
+    let Stamped(ranks, token) = *group;
+    let mut words = [token, !token, mine.is_err().into()];
+    // SAFETY: all ranks come here from the same step of creation, with records that the engine has made.
+    unsafe { ranks.or_all(bytemuck::bytes_of_mut(&mut words)) }?;
+    if words[..2] != [token, !token] {
+        let detail = "a rank is in another call on the communicator".into();
+        return Err(Error::Disagreement { what: "the window to make", detail });
+    }
+    if words[2] == 0 { Ok(()) } else { gather_bytes(group, mine.map(|()| &[][..]), 0).map(drop) }
+}
+
 /// Every rank's record of a step, and what the step made here, if it succeeded on every rank.
 pub(super) fn gather<T: Pod, M>(group: &dyn Bootstrap, step: Result<(T, M)>) -> Result<(Vec<T>, M)> {
     let all = gather_bytes(group, step.as_ref().map(|step| bytemuck::bytes_of(&step.0)), size_of::<T>())?;

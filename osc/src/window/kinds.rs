@@ -110,6 +110,8 @@ pub struct Spec {
     pub lenient: bool,
     /// What messages call the window, unless it is empty.
     pub name: String,
+    /// Anything of the front end's, which then learns whether it is the same on all ranks.
+    pub tag: u64,
 }
 
 bitflags::bitflags! {

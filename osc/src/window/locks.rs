@@ -2,12 +2,12 @@
 //!
 //! On the node an origin takes the target's lock itself, and holds it when `lock` returns. Off the node it is only
 //! requested; see [`super::lock_order`]. `lock_all` takes every lock in rank order, since fair locks that are taken in
-//! any order can deadlock.
+//! any order can deadlock; in a large window the tree does that for it, see [`super::lock_all`].
 
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicU64;
 
 use osc_exchange::{Closing, Number};
+use parking_lot::Mutex;
 
 use super::common::Common;
 use super::flush::{self, Occasion};
@@ -15,7 +15,8 @@ use super::kinds::Assert;
 use super::leniency::Lapse;
 use super::peer::Peer;
 use super::remote::Remote;
-use super::{bids, lenient, lock_order, turns};
+use super::{bids, lenient, lock_all, lock_order, turns};
+use crate::protocol::bell::Bell;
 use crate::protocol::epoch::{Access, Mode};
 use crate::protocol::lock::LockKind;
 use crate::{Rank, Result};
@@ -26,8 +27,20 @@ const MAKE_WAY: usize = 4;
 /// See the module. What is held of each single target is in its [`Peer::access`].
 #[derive(Default)]
 pub(super) struct Locks {
-    /// How many ranks the present `lock_all` has locked, from rank 0 on.
-    locked_by_all: AtomicI32,
+    held_by_all: Mutex<HeldByAll>,
+    /// Rung when the tree has decided a `lock_all`.
+    pub(super) all_decided: Bell<AtomicU64>,
+}
+
+/// What the present `lock_all` has to release.
+#[derive(Default)]
+enum HeldByAll {
+    #[default]
+    Nothing,
+    /// The locks of this many ranks, from rank 0 on.
+    Ranks(Rank),
+    /// A pass of the tree's.
+    Pass,
 }
 
 impl Locks {
@@ -95,7 +108,6 @@ impl Locks {
 
     pub(super) fn lock_all(&self, common: &Common, assert: Assert) -> Result<()> {
         let before = lenient::claim_to_open(common, "lock_all")?;
-        self.locked_by_all.store(0, Relaxed);
         if !assert.contains(Assert::NO_CHECK)
             && let Err(error) = self.acquire_all(common)
         {
@@ -110,6 +122,12 @@ impl Locks {
 
     fn acquire_all(&self, common: &Common) -> Result<()> {
         lock_order::await_last_request(common);
+        let mut held = self.held_by_all.lock();
+        if let Some(tree) = common.members.tree() {
+            lock_all::acquire(common, tree, &self.all_decided)?;
+            *held = HeldByAll::Pass;
+            return Ok(());
+        }
         for rank in 0..common.members.size() {
             let peer = common.members.peer(rank)?;
             if let Some(local) = &peer.local {
@@ -118,14 +136,14 @@ impl Locks {
                 let (remote, number) = request(common, peer, LockKind::Shared)?;
                 remote.wait_until_complete(number)?;
             }
-            self.locked_by_all.store(rank + 1, Relaxed);
+            *held = HeldByAll::Ranks(rank + 1);
         }
         Ok(())
     }
 
     /// For a `lock_all` that has taken every lock by other means.
     pub(super) fn note_all_locked(&self, common: &Common) {
-        self.locked_by_all.store(common.members.size(), Relaxed);
+        *self.held_by_all.lock() = HeldByAll::Ranks(common.members.size());
     }
 
     pub(super) fn unlock_all(&self, common: &Common) -> Result<()> {
@@ -139,7 +157,16 @@ impl Locks {
     }
 
     fn release_all(&self, common: &Common) -> Result<()> {
-        let held = (0..self.locked_by_all.load(Relaxed)).map(|rank| common.members.known_peer(rank));
+        let count = match (std::mem::take(&mut *self.held_by_all.lock()), common.members.tree()) {
+            (HeldByAll::Ranks(count), _) => count,
+            (HeldByAll::Pass, Some(tree)) => {
+                let outcome = flush::complete_all(common);
+                lock_all::release(&common.members, tree);
+                return outcome;
+            }
+            _ => 0,
+        };
+        let held = (0..count).map(|rank| common.members.known_peer(rank));
         let mut outcome = Ok(());
         for remote in held.clone().filter_map(|peer| Remote::of(common, peer)) {
             outcome = outcome.and(request_unlock(remote));

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::control::Part;
 use super::directory::Local;
+use super::lost_roll;
 use super::members::Members;
 use crate::Rank;
 use crate::protocol::claim::{Claim, Claimed, LockKind};
@@ -100,11 +101,19 @@ pub(super) fn take_over(members: &Members, owner: &Local) -> Vec<LostHolder> {
         }
     }
     if head.lock.lost.get().is_some() {
-        let listed = owner.control.roll().take().into_iter();
-        lost.extend(listed.map(|(rank, held)| LostHolder { rank: rank as Rank, held }));
+        match lost_roll::of(members, owner) {
+            Some(roll) => {
+                lost.extend(roll.take().into_iter().map(|(rank, held)| LostHolder { rank: rank as Rank, held }))
+            }
+            None => lost.extend(
+                members.first_lost_holder(owner).map(|rank| LostHolder { rank, held: Some(LockKind::Exclusive) }),
+            ),
+        }
         head.lost_holder.store(0, Relaxed);
         head.lock.forget(&head.lock.lost);
     }
-    lost.sort_unstable_by_key(|holder| holder.rank);
+    lost.sort_by_key(|holder| holder.rank);
+    // A neighbour that was in the tree's `lock_all` has a claim, and is on the roll too.
+    lost.dedup_by_key(|holder| holder.rank);
     lost
 }

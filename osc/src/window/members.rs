@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use osc_exchange::{Health, Loss, Token};
+use osc_exchange::{FAN_OUT, Health, Loss, Token};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -34,6 +34,8 @@ const TRANSPORT: u64 = 1 << 32;
 pub(super) enum Need<'a> {
     /// That they go on at all.
     Presence,
+    /// The same of all ranks. It lists [`Members::anybody`].
+    Anybody,
     /// That they take part in a collective call.
     Participation,
     /// The same, and that this finds no other reason why they never will.
@@ -138,6 +140,19 @@ impl Members {
     #[inline(always)]
     pub(super) fn network(&self) -> Option<&Arc<Network>> {
         self.ways.network.as_ref()
+    }
+
+    /// The driver of the window's tree, if that saves any rank a connection.
+    pub(super) fn tree(&self) -> Option<&Driver> {
+        self.network().filter(|_| self.size() as usize > FAN_OUT + 1).map(|network| &**network.driver())
+    }
+
+    /// The ranks that a wait for anybody has to watch itself. Where there is a tree, that watches the rest.
+    pub(super) fn anybody(&self) -> Vec<Rank> {
+        match self.tree() {
+            Some(_) => self.directory.node.iter().map(|local| local.rank).collect(),
+            None => (0..self.size()).collect(),
+        }
     }
 
     pub(super) fn supervisor(&self) -> Option<&dyn Supervisor> {
@@ -278,6 +293,10 @@ impl Members {
         if let Need::ParticipationAnd(other_reason) = need {
             return self.first_loss(ranks, Need::Participation).or_else(|| other_reason(ranks));
         }
+        if let (Need::Anybody, Some(tree)) = (need, self.tree()) {
+            let severed = || self.peers_with_channels().find_map(|peer| peer.channel.get()?.severance().cloned());
+            return self.first_loss(ranks, Need::Presence).or_else(severed).or_else(|| tree.watch_all(self.token()));
+        }
         let mut first = None;
         // All are looked at, so that all are pinged.
         for &rank in ranks {
@@ -301,7 +320,7 @@ impl Members {
             // One that has given up on this rank has lost it for reasons of its own.
             _ if is_gone => cause.filter(|cause| *cause != Loss::Rank(self.rank())).or(Some(Loss::Rank(local.rank))),
             Need::Participation | Need::ParticipationAnd(_) => cause,
-            Need::Presence | Need::Lock(_) | Need::Owner(_) => None,
+            Need::Presence | Need::Anybody | Need::Lock(_) | Need::Owner(_) => None,
         }
     }
 
@@ -331,6 +350,13 @@ impl Members {
                 has_claim(local).then_some(loss)
             })
         })
+    }
+
+    /// The rank that the first such loss at a neighbour's lock names.
+    pub(super) fn first_lost_holder(&self, owner: &Local) -> Option<Rank> {
+        let (Loss::Rank(rank) | Loss::Transport { rank, .. }) =
+            self.loss_in(owner.control.head().lost_holder.load(Relaxed))?;
+        Some(rank)
     }
 
     /// Lets neighbours know that a rank of another node will never release this rank's lock.

@@ -5,11 +5,12 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `kinds`, `leniency`, `survey`, `gather`, `control`, `directory`, `memory`, `remap`, `retired` | what a window is made of |
+//! | `kinds`, `extents`, `gather`, `meeting`, `hello`, `poll`, `survey` | how the ranks agree on a window |
+//! | `leniency`, `control`, `directory`, `cards`, `memory`, `remap`, `retired` | what it is made of |
 //! | `last_check`, `peers`, `peer`, `signals`, `members`, `revocation` | its ranks: how each is reached, and which are lost |
 //! | `deadline`, `wait`, `polling`, `common` | waiting, and the epoch that all calls check |
 //! | `remote`, `lock_order`, `flush`, `lenient` | completing operations that go in messages |
-//! | `turns`, `lost_users`, `bids` | getting a lock: on the node, from lost ranks, and on another node in time |
+//! | `turns`, `lost_roll`, `lost_users`, `bids`, `lock_all` | getting a lock: on the node, from lost ranks, on another node in time, and on all |
 //! | `locks`, `lists`, `fence`, `pscw`, `regions`, `journal` | one kind of state each |
 //! | `core`, `sync`, `together`, `naming`, `query`, `losses` | the window, and its calls other than operations |
 //! | `cut_off`, `timed_locks` | locks with a time-out, and taking one over |
@@ -21,6 +22,7 @@ mod access;
 mod apply;
 mod batch;
 mod bids;
+mod cards;
 mod common;
 mod control;
 mod core;
@@ -28,10 +30,12 @@ mod create;
 mod cut_off;
 mod deadline;
 mod directory;
+mod extents;
 mod fence;
 mod flush;
 mod free;
 mod gather;
+mod hello;
 mod journal;
 mod kinds;
 mod last_check;
@@ -40,10 +44,12 @@ mod leniency;
 mod lenient;
 mod listing;
 mod lists;
+mod lock_all;
 mod lock_order;
 mod locks;
 mod logged;
 mod losses;
+mod lost_roll;
 mod lost_users;
 mod meeting;
 mod members;
@@ -53,6 +59,7 @@ mod notify;
 mod peer;
 mod peers;
 mod pending;
+mod poll;
 mod polling;
 mod pscw;
 mod query;
@@ -79,6 +86,7 @@ pub use self::batch::Batch;
 pub use self::core::Core;
 pub use self::fence::{Call, Collective};
 pub use self::free::Window;
+pub use self::hello::machine;
 pub use self::kinds::{Assert, Flavour, Memory, Spec};
 pub use self::layouts::Side;
 pub use self::leniency::Lapse;

@@ -7,6 +7,7 @@ use osc_exchange::Closing;
 
 use super::core::Core;
 use super::deadline::Deadline;
+use super::members::Need;
 use super::peer::Peer;
 use super::pending::{Pending, Report};
 use super::remote::Remote;
@@ -83,9 +84,9 @@ impl Core {
         let counter = self.counter(counter)?;
         // Any rank might be the one that was to notify.
         self.common.wait(
-            Wait::on("a notification", &counter.bell),
+            Wait::on("a notification", &counter.bell).needing(Need::Anybody),
             || counter.get() >= count,
-            || (0..self.common.members.size()).collect(),
+            || self.common.members.anybody(),
         )?;
         Ok(counter.get())
     }
@@ -98,8 +99,8 @@ impl Core {
             seen = counter.get();
             seen >= count
         };
-        let wait = Wait::on("a notification", &counter.bell);
-        let everybody = || (0..self.common.members.size()).collect();
+        let wait = Wait::on("a notification", &counter.bell).needing(Need::Anybody);
+        let everybody = || self.common.members.anybody();
         Ok(self.common.wait_within(wait, Deadline::after(timeout), has_come, everybody)?.then_some(seen))
     }
 

@@ -66,7 +66,7 @@ impl Pscw {
         let mut outcome = Ok(());
         for peer in peers_of(&common.members, origins) {
             match &peer.local {
-                Some(local) => local.control.flags(Part::Epochs).toggle(post_bit(common.members.rank())),
+                Some(local) => local.control.flags(Part::Epochs).toggle(post_bit(common.members.directory().seat)),
                 None => outcome = outcome.and(Remote::open(common, peer).and_then(|to| to.with_room(Channel::post))),
             }
         }
@@ -100,8 +100,8 @@ impl Pscw {
         let has_messages = members.network().is_some() || members.has_channels();
         let outcome = if has_messages { complete_by_messages(common, &started) } else { Ok(()) };
         for peer in peers_of(members, &started) {
-            if peer.local.is_some() {
-                members.control().flags(Part::Epochs).toggle(complete_bit(peer.rank));
+            if let Some(local) = &peer.local {
+                members.control().flags(Part::Epochs).toggle(complete_bit(local.seat));
             }
             peer.access.set(Access::None);
         }
@@ -143,21 +143,19 @@ impl Pscw {
 
 /// Takes a post or a complete from a rank on another node.
 pub(super) fn receive(members: &Members, from: Rank, toggle: Toggle) {
-    match toggle {
-        Toggle::Post => members.control().flags(Part::Epochs).toggle(post_bit(from)),
-        Toggle::Complete => members.control().flags(Part::Completes).toggle(from as usize),
-    }
+    let (flags, bit) = place_of(members, toggle, members.known_peer(from));
+    flags.toggle(bit);
 }
 
-/// Where in an origin's [`Part::Epochs`] a target's post is, and the origin's own complete to a target of its node.
+/// Where in an origin's [`Part::Epochs`] the post of the target at `seat` is, and the origin's own complete to it.
 #[inline]
-fn post_bit(target: Rank) -> usize {
-    2 * target as usize
+fn post_bit(seat: usize) -> usize {
+    2 * seat
 }
 
 #[inline]
-fn complete_bit(target: Rank) -> usize {
-    2 * target as usize + 1
+fn complete_bit(seat: usize) -> usize {
+    2 * seat + 1
 }
 
 /// Tells the targets on other nodes, and completes what is in the group's channels.
@@ -232,10 +230,11 @@ fn peers_of<'a>(members: &'a Members, group: &[Rank]) -> impl Iterator<Item = &'
 /// The bitmap and the bit at which a peer's toggle for this rank arrives.
 #[inline]
 fn place_of<'a>(members: &'a Members, toggle: Toggle, peer: &'a Peer) -> (Flags<'a, AtomicU64>, usize) {
+    let own = members.control().flags(Part::Epochs);
     match (toggle, &peer.local) {
-        (Toggle::Post, _) => (members.control().flags(Part::Epochs), post_bit(peer.rank)),
-        (Toggle::Complete, Some(local)) => (local.control.flags(Part::Epochs), complete_bit(members.rank())),
-        (Toggle::Complete, None) => (members.control().flags(Part::Completes), peer.rank as usize),
+        (Toggle::Post, Some(local)) => (own, post_bit(local.seat)),
+        (Toggle::Complete, Some(local)) => (local.control.flags(Part::Epochs), complete_bit(members.directory().seat)),
+        (_, None) => (Flags { words: std::slice::from_ref(&peer.signals.toggles), bell: own.bell }, toggle as usize),
     }
 }
 

@@ -31,6 +31,11 @@ impl Core {
         self.common.members.flavour()
     }
 
+    /// Whether all ranks gave the same [`Spec::tag`](super::Spec::tag).
+    pub fn tags_are_equal(&self) -> bool {
+        self.tags_are_equal
+    }
+
     /// This rank's memory; null and 0 in a dynamic window.
     #[inline]
     pub fn memory(&self) -> (*mut u8, usize) {

@@ -44,7 +44,7 @@ pub(super) struct Retired {
     pub(super) since: Instant,
     pub(super) registered: Option<Registered>,
     pub(super) memory: Vec<Owner>,
-    /// The control block, and the entries of the region table.
+    /// The control block, the roll, and the entries of the region table.
     pub(super) _blocks: Vec<Block>,
 }
 

@@ -12,9 +12,9 @@ use super::bids::{kind_of, mode_of};
 use super::core::Core;
 use super::cut_off::awaiting_cut_off;
 use super::kinds::Flavour;
-use super::members::Members;
+use super::members::{Members, Need};
 use super::signals::Toggle;
-use super::{lost_users, pscw};
+use super::{lost_roll, lost_users, pscw};
 use crate::ops::copy::Strided;
 use crate::ops::scattered::List;
 use crate::ops::update::{Action, Piece};
@@ -65,14 +65,25 @@ impl osc_exchange::Window for Server {
         })
     }
 
+    fn ranks(&self) -> Rank {
+        self.members().size()
+    }
+
+    fn process_of_neighbour(&self, rank: Rank) -> Option<ProcessId> {
+        let members = self.members();
+        let is_in_the_tree = members.tree().is_some() && rank != members.rank();
+        members.directory().local(rank).filter(|_| is_in_the_tree).map(|_| members.directory().endpoint(rank).0)
+    }
+
+    fn neighbour_is_gone(&self, rank: Rank) -> bool {
+        self.members().first_loss(&[rank], Need::Presence).is_some()
+    }
+
     fn route_to(&self, rank: Rank) -> Result<Route, String> {
-        let directory = self.members().directory();
-        if let Some(local) = directory.local(rank) {
-            return Ok(Route::Mailbox(Box::new(Outbox::new(local.process.clone()))));
+        match self.members().directory().local(rank) {
+            Some(local) => Ok(Route::Mailbox(Box::new(Outbox::new(local.process.clone())))),
+            None => self.route_over_network(rank),
         }
-        let network = self.members().network().ok_or("the window has no network")?;
-        let (_, address) = directory.endpoint(rank);
-        network.link.resolve(address).map(Route::Network).map_err(|error| error.fabric_reason())
     }
 
     #[inline]
@@ -189,6 +200,7 @@ impl osc_exchange::Window for Server {
             Signal::Post => pscw::receive(self.members(), from, Toggle::Post),
             Signal::Complete => pscw::receive(self.members(), from, Toggle::Complete),
             Signal::Barrier { round, stamp } => self.0.fence.receive(from, round.into(), stamp),
+            Signal::AllDecided => self.0.locks.all_decided.ring(),
         }
     }
 
@@ -241,8 +253,11 @@ impl osc_exchange::Window for Server {
 
     fn lock_is_lost(&self, mode: LockMode, users: &[LostUser], loss: &Loss) {
         // A rank that has been taken over from comes back here if the taker withdraws.
-        for user in users {
-            self.members().control().roll().add(user.rank as usize, user.held.map(kind_of));
+        self.0.roll_block.make(self.members());
+        if let Some(roll) = lost_roll::of(self.members(), self.members().directory().me()) {
+            for user in users {
+                roll.add(user.rank as usize, user.held.map(kind_of));
+            }
         }
         self.members().lose_lock_holder(loss);
         self.0.proxy.lock().lose(self.lock(), kind_of(mode));
@@ -277,6 +292,12 @@ impl Served for Server {
 
     fn distance_of(&self, rank: Rank) -> Distance {
         if self.members().directory().local(rank).is_some() { Distance::SameNode } else { Distance::OtherNode }
+    }
+
+    fn route_over_network(&self, rank: Rank) -> Result<Route, String> {
+        let network = self.members().network().ok_or("the window has no network")?;
+        let (_, address) = self.members().directory().endpoint(rank);
+        network.link.resolve(address).map(Route::Network).map_err(|error| error.fabric_reason())
     }
 
     fn mailbox_has_failed(&self, loss: &Loss) {

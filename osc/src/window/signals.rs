@@ -1,7 +1,7 @@
-//! What this rank has consumed of one peer's posts and completes.
+//! What this rank has consumed of one peer's posts and completes, and for one on another node what has come.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 /// A toggle that a peer sends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub(super) enum Toggle {
 /// Each flag is used under the lock of its group, so none needs an atomic swap.
 #[derive(Default)]
 pub(super) struct Signals {
+    /// For a peer on another node: a bit for each [`Toggle`].
+    pub(super) toggles: AtomicU64,
     post: AtomicBool,
     complete: AtomicBool,
     /// Marks the peer while the group of a post is checked for repeats.

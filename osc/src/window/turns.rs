@@ -12,6 +12,7 @@ use super::peer::Peer;
 use super::wait::Wait;
 use crate::protocol;
 use crate::protocol::lock::{Lock, LockKind, Ticket};
+use crate::transport::driver::Driver;
 use crate::{Rank, Result};
 
 /// Even on a crowded node a lock's holder is usually running, so a waiter backs off this often before it yields.
@@ -60,6 +61,8 @@ pub(super) struct Queued<'a> {
     common: &'a Common,
     owner: &'a Local,
     ticket: Ticket,
+    /// The window's tree, if that may be what keeps this writer waiting, and so has been told.
+    tree: Option<&'a Driver>,
 }
 
 impl<'a> Queued<'a> {
@@ -70,7 +73,13 @@ impl<'a> Queued<'a> {
 
     fn new(common: &'a Common, owner: &'a Local, ticket: Ticket) -> Self {
         common.members.control().claim(owner.seat).wait(ticket.kind(), ticket.place());
-        Self { common, owner, ticket }
+        let is_behind_readers =
+            || ticket.kind() == LockKind::Exclusive && owner.control.head().lock.has_proxy_readers();
+        let tree = common.members.tree().filter(|_| is_behind_readers());
+        if let Some(tree) = tree {
+            tree.note_writer(common.members.token(), true);
+        }
+        Self { common, owner, ticket, tree }
     }
 
     fn lock(&self) -> &'a Lock<AtomicU64> {
@@ -114,6 +123,9 @@ impl<'a> Queued<'a> {
         match outcome {
             Ok(true) => peer.set_claim(Some(self.ticket.kind())),
             _ => self.lock().withdraw(self.ticket, || peer.set_claim(None)),
+        }
+        if let Some(tree) = self.tree {
+            tree.note_writer(self.common.members.token(), false);
         }
         outcome
     }

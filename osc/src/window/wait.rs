@@ -102,9 +102,9 @@ pub(super) struct Waiting {
 impl Waiting {
     pub(super) fn new(survey: &Survey, host: Option<IdleHook>) -> Self {
         // With more ranks than cores, spinning only keeps the awaited rank from running. A network poll is slow.
-        let spins = if survey.crowded {
+        let spins = if survey.geography.crowded {
             0
-        } else if survey.leaders.len() > 1 {
+        } else if survey.geography.elsewhere.is_some() {
             96
         } else {
             256
@@ -303,6 +303,10 @@ fn check_awaited(members: &Members, wait: Wait<'_>, mut ready: impl FnMut() -> b
 #[cold]
 fn warn(members: &Members, wait: Wait<'_>, waited: Duration, awaited: &[Rank]) {
     const MOST_NAMED: usize = 16;
+    let (seconds, what) = (waited.as_secs_f64(), wait.what);
+    if matches!(wait.need, Need::Anybody) && members.tree().is_some() {
+        return members.say(format_args!("has waited {seconds:.1} s for {what}, which any rank may be holding up"));
+    }
     let others = Vec::from_iter(awaited.iter().filter(|&&rank| rank != members.rank() || awaited.len() == 1));
     let mut ranks = Vec::from_iter(others.iter().take(MOST_NAMED).map(ToString::to_string));
     if others.len() > MOST_NAMED {
@@ -310,6 +314,5 @@ fn warn(members: &Members, wait: Wait<'_>, waited: Duration, awaited: &[Rank]) {
     }
     let plural = if others.len() == 1 { "" } else { "s" };
     let at = wait.at.map(|rank| format!(" on rank {rank}")).unwrap_or_default();
-    let (seconds, what) = (waited.as_secs_f64(), wait.what);
     members.say(format_args!("has waited {seconds:.1} s for {what}{at}, from rank{plural} {}", ranks.join(", ")));
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::core::Core;
 use super::deadline::Deadline;
+use super::members::Need;
 use super::peer::Displacement;
 use super::wait::Wait;
 use crate::ops::reduce::Reduction;
@@ -66,8 +67,8 @@ impl Core {
             ending.is_some()
         };
         // Any rank might be the one that was to change it.
-        let everybody = || (0..members.size()).collect();
-        self.common.wait_within(Wait::polling("an element to change"), deadline, has_ended, everybody)?;
+        let wait = Wait::polling("an element to change").needing(Need::Anybody);
+        self.common.wait_within(wait, deadline, has_ended, || members.anybody())?;
         protocol::flush::<AtomicU64>();
         ending.map(|ending| ending.unwrap_or_else(|panic| resume_unwind(panic))).transpose()
     }

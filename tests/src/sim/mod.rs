@@ -5,6 +5,7 @@
 mod link;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Barrier, Mutex, RwLock, mpsc};
 use std::time::{Duration, Instant};
@@ -86,6 +87,7 @@ pub struct Node {
     /// The number of ranks.
     pub size: Rank,
     port: Arc<Port>,
+    gathered: AtomicUsize,
     shared: Arc<Shared>,
 }
 
@@ -97,8 +99,13 @@ impl Node {
 
     /// Every rank's value, without using the network.
     pub fn all_gather<T: osc::Pod>(&self, value: T) -> Vec<T> {
-        let bytes = self.exchange(osc::bytemuck::bytes_of(&value));
+        let bytes = self.exchange(osc::bytemuck::bytes_of(&value), Vec::extend);
         bytes.chunks(size_of::<T>()).map(osc::bytemuck::pod_read_unaligned).collect()
+    }
+
+    /// How many bytes the engine's exchanges have brought this rank so far.
+    pub fn gathered(&self) -> usize {
+        self.gathered.load(Relaxed)
     }
 
     /// What this rank sends while `body` runs.
@@ -140,12 +147,14 @@ impl Node {
         self.shared.wires.inject(to as usize, message);
     }
 
-    fn exchange(&self, mine: &[u8]) -> Vec<u8> {
+    fn exchange(&self, mine: &[u8], join: impl Fn(&mut Vec<u8>, Vec<u8>)) -> Vec<u8> {
         let Shared { barrier, parts, joined, .. } = &*self.shared;
         *parts[self.rank as usize].lock().unwrap() = mine.to_vec();
         if barrier.wait().is_leader() {
-            *joined.write().unwrap() =
-                parts.iter().flat_map(|part| std::mem::take(&mut *part.lock().unwrap())).collect();
+            let mut parts = parts.iter().map(|part| std::mem::take(&mut *part.lock().unwrap()));
+            let mut all = parts.next().unwrap();
+            parts.for_each(|part| join(&mut all, part));
+            *joined.write().unwrap() = all;
         }
         barrier.wait();
         joined.read().unwrap().clone()
@@ -163,7 +172,16 @@ unsafe impl Bootstrap for Node {
     }
 
     unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
-        Ok(self.exchange(mine))
+        let all = self.exchange(mine, Vec::extend);
+        self.gathered.fetch_add(all.len(), Relaxed);
+        Ok(all)
+    }
+
+    unsafe fn or_all(&self, bytes: &mut [u8]) -> Result<()> {
+        let all = self.exchange(bytes, |all, part| all.iter_mut().zip(part).for_each(|(all, byte)| *all |= byte));
+        self.gathered.fetch_add(all.len(), Relaxed);
+        bytes.copy_from_slice(&all);
+        Ok(())
     }
 
     fn port(&self) -> Option<Arc<Port>> {
@@ -184,7 +202,7 @@ pub fn simulate(size: Rank, weather: Weather, body: impl Fn(&Node) -> Result<()>
         let (shared, body, report) = (shared.clone(), body.clone(), report.clone());
         let run = move || {
             let port = Port::with_link(Arc::new(SimLink::new(shared.wires.clone(), rank as usize)), weather.gathering)?;
-            let node = Node { rank, size, port, shared };
+            let node = Node { rank, size, port, gathered: 0.into(), shared };
             body(&node)?;
             node.barrier();
             node.port.close_network();

@@ -3,6 +3,7 @@
 mod bystanders;
 mod cut_off;
 mod exhaustion;
+mod large;
 mod limits;
 mod lost;
 mod namespaces;

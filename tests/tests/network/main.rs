@@ -31,6 +31,7 @@ fn in_rough_weather(ranks: Rank, body: fn(&Node) -> Result<()>) {
 /// A window of one `u64`, for cases that call the engine as the C library does.
 fn one_cell() -> Spec {
     Spec {
+        tag: 0,
         memory: Memory::Allocate { len: 8 },
         unit: 8,
         align: 8,

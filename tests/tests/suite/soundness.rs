@@ -33,12 +33,9 @@ fn a_contiguous_window_may_be_empty_on_every_rank() {
     });
 }
 
-/// Sends, as its exchange number `.1`, the record of that exchange of the window before. MPI does as much when two
+/// Sends, as the exchange with the number in `.1`, that record of an earlier window. MPI does as much when two
 /// threads of a rank make windows on one communicator; the launcher's communicators stay on one thread.
-struct Crossed<'a>(&'a World, usize, RefCell<Vec<Vec<u8>>>);
-
-/// The exchanges that make a window on one node.
-const EXCHANGES: usize = 3;
+struct Crossed<'a>(&'a World, Option<(usize, &'a [Vec<u8>])>, RefCell<Vec<Vec<u8>>>);
 
 // SAFETY: every rank sees the same records in rank order, and the engine has made each.
 unsafe impl Bootstrap for Crossed<'_> {
@@ -52,24 +49,34 @@ unsafe impl Bootstrap for Crossed<'_> {
 
     unsafe fn allgather(&self, mine: &[u8]) -> Result<Vec<u8>> {
         let mut sent = self.2.borrow_mut();
-        let crossed = self.0.rank() == 1 && sent.len() == EXCHANGES + self.1;
+        let crossed = self.1.filter(|&(exchange, _)| self.0.rank() == 1 && exchange == sent.len());
         sent.push(mine.to_vec());
         // SAFETY: the record is the engine's.
-        unsafe { self.0.allgather(if crossed { &sent[self.1] } else { mine }) }
+        unsafe { self.0.allgather(crossed.map_or(mine, |(exchange, earlier)| &earlier[exchange])) }
     }
+}
+
+/// This rank's records of a window's exchanges.
+fn records(world: &World) -> Result<Vec<Vec<u8>>> {
+    let comm = Crossed(world, None, RefCell::default());
+    Window::<u64>::allocate(&comm, 1)?.free()?;
+    Ok(comm.2.into_inner())
 }
 
 #[test]
 fn the_records_of_two_windows_are_never_mixed() {
     Ranks::new(2).run(|world| {
-        for exchange in 1..EXCHANGES {
-            let comm = Crossed(world, exchange, RefCell::default());
-            let small = Window::<u64>::allocate(&comm, 1)?;
-            assert_eq!(comm.2.borrow().len(), EXCHANGES);
-            let detail = "rank 1 is in another call on the communicator".into();
-            let refused = Window::<u64>::allocate(&comm, 1000).unwrap_err();
-            assert_eq!(refused, Error::Disagreement { what: "the window to make", detail });
-            small.free()?;
+        let (first, later) = (records(world)?, records(world)?);
+        assert_eq!((first.len(), later.len()), (4, 3));
+        // In this order the ranks are strangers again. The exchanges before these are what makes the token.
+        let reversed = world.split(0, -world.rank())?;
+        for (world, earlier, exchanges) in [(&reversed, &first, 2..4), (world, &later, 1..3)] {
+            for exchange in exchanges {
+                let comm = Crossed(world, Some((exchange, earlier)), RefCell::default());
+                let refused = Window::<u64>::allocate(&comm, 1000).unwrap_err();
+                let Error::Disagreement { what: "the window to make", detail } = refused else { panic!("{refused}") };
+                assert!(detail.ends_with("is in another call on the communicator"), "{detail}");
+            }
         }
         Ok(())
     });

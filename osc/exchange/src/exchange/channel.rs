@@ -18,6 +18,8 @@ pub(super) struct Channel<B, T> {
     /// The other rank, and its process.
     pub(super) rank: Rank,
     pub(super) peer: PeerId,
+    /// The rank is reached by other means, so it is served nothing here.
+    pub(super) is_for_notes_only: bool,
     /// Made at first use, since many channels carry nothing but a barrier.
     pub(super) origin: LazyCell<Box<Origin<B>>>,
     pub(super) target: Target<T>,

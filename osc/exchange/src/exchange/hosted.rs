@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::branch::Branch;
 use crate::bid::Bid;
 use crate::host::{LostUser, Window};
 use crate::ids::{ChannelId, ProcessId, Rank};
@@ -67,6 +68,8 @@ pub(super) struct Hosted<W: Window> {
     pub(super) channels: FxHashMap<ProcessId, ChannelId>,
     pub(super) lock: LockUsers<W::Ticket>,
     pub(super) loans: Loans,
+    /// Only an open window has one.
+    pub(super) branch: Option<Box<Branch<W::Ticket>>>,
     /// Why this rank takes part in no more collective calls.
     pub(super) gave_up: Option<Loss>,
     /// Whether it has left the window, so that every channel is severed.
@@ -82,6 +85,7 @@ impl<W: Window> Hosted<W> {
             channels: FxHashMap::default(),
             lock: LockUsers::new(),
             loans: Loans::default(),
+            branch: None,
             gave_up: None,
             has_left: false,
         }
@@ -93,6 +97,17 @@ impl<W: Window> Hosted<W> {
             Stage::Open(window) => Some(window),
             Stage::AwaitingKeys | Stage::Settling => None,
         }
+    }
+
+    /// Whether the tree is in the lock's queue.
+    pub(super) fn tree_awaits_lock(&self) -> bool {
+        self.branch.as_ref().is_some_and(|branch| branch.lock_all.awaits_own_lock())
+    }
+
+    /// Whether the next poll may have something to do for it.
+    pub(super) fn wants_polls(&self) -> bool {
+        let has_news = self.branch.as_ref().is_some_and(|branch| !branch.severed.is_empty());
+        self.lock.has_queue() || self.tree_awaits_lock() || has_news
     }
 
     pub(super) fn channel_ids(&self) -> Vec<ChannelId> {

@@ -10,7 +10,7 @@ use super::agenda::WATCH_TICK;
 use super::hosted::{Bidder, Hosted, Stage};
 use super::state::{Event, Exchange};
 use crate::bid::{Answer, Bid};
-use crate::host::{Buffer, Failure, LostUser, Suspect, Window};
+use crate::host::{Buffer, Failure, LockMode, LostUser, Suspect, Window};
 use crate::ids::{ChannelId, PeerId, ProcessId, Rank, Token};
 use crate::liveness::{Finding, Silence};
 use crate::loss::Loss;
@@ -61,6 +61,9 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
 
     /// Looks at a rank, and makes it speak if it is time.
     fn is_silent(&mut self, id: ChannelId, now: Duration) -> bool {
+        if self.channels[id].is_for_notes_only {
+            return self.window_of(id).is_none_or(|window| window.neighbour_is_gone(self.channels[id].rank));
+        }
         let channel = &mut self.channels[id];
         let peer = channel.peer;
         let stream = &mut self.peers.get(peer).stream;
@@ -134,6 +137,8 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
                 replace(message, channel.address, &loss);
             }
         }
+        let (token, rank) = (channel.address.token, channel.rank);
+        self.note_severance_in_tree(token, rank, loss.clone());
         self.note_origin(id);
         self.events.push_back(Event::Severed(id, loss.clone()));
         self.leave_lock_queue(id);
@@ -165,8 +170,13 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         let channel = &mut self.channels[id];
         let token = channel.address.token;
         let Claim::Held(mode) = channel.target.replace_claim(Claim::None) else { unreachable!("it is a holder") };
+        self.hosted(token).lock.holders.remove(&id);
+        self.lose_lock(token, mode, users, loss);
+    }
+
+    /// The same for a hold that is no channel's.
+    pub(super) fn lose_lock(&mut self, token: Token, mode: LockMode, users: &[LostUser], loss: Loss) {
         let hosted = self.hosted(token);
-        hosted.lock.holders.remove(&id);
         let Some(window) = hosted.window() else { return };
         window.lock_is_lost(mode, users, &loss);
         hosted.lock.awaits_cut_off = true;
@@ -186,6 +196,9 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         for Bidder { channel, serial, .. } in bidders {
             self.leave_lock_queue(channel);
             self.tell(channel, &Message::Answer(serial, Answer::Lost(loss.clone())));
+        }
+        if self.hosted(token).tree_awaits_lock() {
+            self.break_tree(token, loss);
         }
     }
 
@@ -272,6 +285,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         let Stage::Open(window) = std::mem::replace(&mut hosted.stage, Stage::Settling) else { return None };
         hosted.lock.waiting.clear();
         hosted.lock.bidders.clear();
+        hosted.branch = None;
         if ending == Ending::Freed {
             self.remove_window(token);
             return Some(window);
@@ -340,20 +354,24 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     fn watch_lock(&mut self, token: Token, now: Duration) -> bool {
         let hosted = self.hosted(token);
         let Stage::Open(window) = &hosted.stage else { return false };
+        let is_awaited = hosted.lock.has_queue() || hosted.tree_awaits_lock();
+        let tree_holds = hosted.branch.as_ref().is_some_and(|branch| branch.lock_all.holds_own_lock());
         let lock = &mut hosted.lock;
         if lock.bidders.iter().any(|bidder| bidder.bid == Bid::TakeOver) {
             window.cut_off_lost_users();
         }
         lock.awaits_cut_off = lock.awaits_cut_off && window.cut_off_if_asked();
-        if lock.has_queue() || !lock.holders.is_empty() && window.lock_is_contended() {
+        let is_wanted = is_awaited || (tree_holds || !lock.holders.is_empty()) && window.lock_is_contended();
+        if is_wanted {
             let holders = Vec::from_iter(lock.holders.iter().copied());
             self.fail_lock_queue_if_lost(token);
             for holder in holders {
                 self.watch(holder, now);
             }
         }
+        let tree_goes_on = self.watch_tree(token, is_wanted, now);
         let lock = &self.hosted(token).lock;
-        lock.has_queue() || !lock.holders.is_empty() || lock.awaits_cut_off
+        tree_goes_on || lock.has_queue() || !lock.holders.is_empty() || lock.awaits_cut_off
     }
 
     pub(super) fn hosted(&mut self, token: Token) -> &mut Hosted<W> {

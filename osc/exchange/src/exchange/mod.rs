@@ -2,7 +2,9 @@
 
 mod agenda;
 mod bids;
+mod branch;
 mod channel;
+mod everybody;
 mod hosted;
 mod losses;
 mod peers;

@@ -112,7 +112,7 @@ impl<B: Buffer, R> Peers<B, R> {
         &mut self.table[id]
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (PeerId, &Peer<B, R>)> {
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = (PeerId, &Peer<B, R>)> {
         self.table.iter().map(|(id, peer)| (id, &**peer))
     }
 

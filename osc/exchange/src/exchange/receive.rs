@@ -7,6 +7,7 @@ use crate::host::{Buffer, Signal, Window, Wire};
 use crate::ids::{ChannelId, PeerId, ProcessId, Rank, Token};
 use crate::loss::Loss;
 use crate::target::{Claim, Place, Served};
+use crate::tree::Note;
 use crate::wire::{Address, Message, Packet, PacketKind, Steps};
 
 impl<B: Buffer, W: Window> Exchange<B, W> {
@@ -77,7 +78,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     #[cold]
     fn meet(&mut self, from: ProcessId, address: Address) -> Option<PeerId> {
         let window = self.windows.get(&address.token)?.window()?;
-        if window.process_of(address.source) != Some(from) {
+        if !is_genuine(window, address, from) {
             return None;
         }
         let route = window.route_to(address.source).ok()?;
@@ -124,6 +125,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         let Some(id) = known.or_else(|| self.accept(peer, from, address, message)) else { return };
         let channel = &mut self.channels[id];
         match *message {
+            _ if channel.is_for_notes_only && !may_come_from_a_neighbour(message) => {}
             Message::Request(steps, records) if channel.severed.is_none() => {
                 self.serve(id, address.token, steps, records, wire)
             }
@@ -185,6 +187,15 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
             }
             Message::Withdraw => self.take_withdrawal(id),
             Message::CutOff => self.open_window_of(id).cut_off_lost_users(),
+            Message::Tree(note) => {
+                let (own_rank, from) = (channel.address.source, channel.rank);
+                let note = match note {
+                    Note::Broken(loss) => Note::Broken(as_seen_here(loss, own_rank, from)),
+                    Note::Ask(loss) => Note::Ask(as_seen_here(loss, own_rank, from)),
+                    note => note,
+                };
+                self.take_note(address.token, from, note);
+            }
             Message::Post => self.pass_signal(id, Signal::Post),
             Message::Barrier(round, stamp) => self.pass_signal(id, Signal::Barrier { round, stamp }),
             // The channel exists now, so its rank will hear if this one gives up.
@@ -201,8 +212,8 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     #[cold]
     fn accept(&mut self, peer: PeerId, from: ProcessId, address: Address, message: &Message<'_>) -> Option<ChannelId> {
         if let Some(window) = self.windows.get(&address.token).and_then(|hosted| hosted.window()) {
-            let is_genuine = window.process_of(address.source) == Some(from);
-            return if is_genuine { self.channel(address.token, address.source).ok() } else { None };
+            let is_genuine = is_genuine(window, address, from);
+            return if is_genuine { self.channel_for_notes(address.token, address.source).ok() } else { None };
         }
         // Its channel is found by process, so the rank in these answers does not matter.
         match *message {
@@ -325,6 +336,16 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         let served = channel.target.resume(Place { window, origin: channel.rank, reply: &mut bytes })?;
         Some((served, bytes))
     }
+}
+
+/// Whether a message's source is the process that has sent it.
+fn is_genuine<W: Window>(window: &W, address: Address, from: ProcessId) -> bool {
+    window.process_of(address.source).or_else(|| window.process_of_neighbour(address.source)) == Some(from)
+}
+
+#[cold]
+fn may_come_from_a_neighbour(message: &Message<'_>) -> bool {
+    matches!(message, Message::Tree(_) | Message::Severed(_))
 }
 
 /// A rank that is told of its own loss has lost the teller.

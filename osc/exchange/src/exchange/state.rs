@@ -103,9 +103,24 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
 
     /// The channel to another rank of an open window, made if need be; or why there is no way to it.
     pub fn channel(&mut self, token: Token, rank: Rank) -> Result<ChannelId, String> {
+        self.find_channel(token, rank, |_| None)
+    }
+
+    /// The same for any rank, even one that is reached by other means.
+    pub(super) fn channel_for_notes(&mut self, token: Token, rank: Rank) -> Result<ChannelId, String> {
+        self.find_channel(token, rank, |window| window.process_of_neighbour(rank))
+    }
+
+    fn find_channel(
+        &mut self,
+        token: Token,
+        rank: Rank,
+        as_neighbour: impl FnOnce(&W) -> Option<ProcessId>,
+    ) -> Result<ChannelId, String> {
         let hosted = self.windows.get_mut(&token).ok_or("the window has been closed")?;
         let window = hosted.window().ok_or("the window has been closed")?;
-        let process = window.process_of(rank).ok_or("the rank is not reached by this medium")?;
+        let served = window.process_of(rank);
+        let process = served.or_else(|| as_neighbour(window)).ok_or("the rank is not reached by this medium")?;
         if let Some(&id) = hosted.channels.get(&process) {
             return Ok(id);
         }
@@ -118,6 +133,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
             address: Address { token, source: hosted.rank },
             rank,
             peer,
+            is_for_notes_only: served.is_none(),
             origin: lazy_origin(hosted.regions),
             target: Target::new(),
             bids: 0,
@@ -186,7 +202,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     }
 
     /// The processes that it has streams with, and whether all messages to each have arrived.
-    pub fn processes(&self) -> impl Iterator<Item = (ProcessId, &W::Route, bool)> {
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = (ProcessId, &W::Route, bool)> {
         self.peers.iter().map(|(_, peer)| (peer.process, &peer.route, peer.stream.is_delivered()))
     }
 

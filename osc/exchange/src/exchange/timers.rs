@@ -46,7 +46,8 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         while let Some(token) = next {
             has_run |= self.run_lock_queue(token);
             has_run |= self.grant_bids(token);
-            if !self.hosted(token).lock.has_queue() {
+            self.advance_tree(token);
+            if !self.hosted(token).wants_polls() {
                 self.lock_queues.remove(&token);
             }
             next = self.lock_queues.range(token..).find(|&&other| other != token).copied();

@@ -1,23 +1,23 @@
 //! What one window says to another rank's.
 
-use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
+use bytemuck::{CheckedBitPattern, NoUninit};
 
 use super::bytes::{take, take_checked, whole};
+use super::loss::{decode_loss, encode_loss};
+use super::note;
 use super::packet::PACKET;
 use super::record::check_request;
 use crate::bid::{Answer, Bid};
 use crate::host::{Key, LockMode, LostUser};
 use crate::ids::{Rank, Revocation, Token};
 use crate::loss::Loss;
+use crate::tree::Note;
 
 /// The size of a message's header.
 pub const HEADER: usize = size_of::<Header>();
 
 /// What comes before the body in the buffer of an outgoing message.
 pub const PREFIX: usize = PACKET + HEADER;
-
-/// As much of a cause as travels. It fits the shortest packet that a medium may have.
-const CAUSE_BYTES: usize = 182;
 
 /// Which window a message is for, and which of its ranks has sent it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +84,8 @@ pub enum Message<'a> {
     CutOff,
     /// This key takes the place of its region's old one, which is to be given back as if it had been revoked.
     NewKey(Revocation, Key),
+    /// A step in the window's tree.
+    Tree(Note),
 }
 
 #[derive(Clone, Copy, NoUninit, CheckedBitPattern)]
@@ -102,7 +104,8 @@ enum Purpose {
     Revoke,
     Revoked,
     KeysReturned,
-    NewKey = 251,
+    Tree = 250,
+    NewKey,
     Bid,
     Answer,
     Withdraw,
@@ -127,16 +130,9 @@ struct Header {
     token: Token,
     source: Rank,
     purpose: Purpose,
-    /// A request's steps, whether a reply has refusals, a barrier's round, or the kind of a bid or answer.
+    /// A request's steps, whether a reply has refusals, a barrier's round, or the kind of a bid, answer or note.
     detail: u8,
     padding: [u8; 2],
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct LossHead {
-    rank: Rank,
-    is_transport: u32,
 }
 
 impl Steps {
@@ -201,6 +197,7 @@ impl<'a> Message<'a> {
             Purpose::Withdraw | Purpose::CutOff if !body.is_empty() => return None,
             Purpose::Withdraw => Self::Withdraw,
             Purpose::CutOff => Self::CutOff,
+            Purpose::Tree => Self::Tree(note::decode(detail, body)?),
         };
         Some((Address { token, source }, message))
     }
@@ -229,6 +226,7 @@ impl<'a> Message<'a> {
             Self::Withdraw => (Purpose::Withdraw, 0),
             Self::CutOff => (Purpose::CutOff, 0),
             Self::NewKey(..) => (Purpose::NewKey, 0),
+            Self::Tree(ref note) => (Purpose::Tree, note::detail_of(note)),
         };
         let header = Header { token, source, purpose, detail, padding: [0; 2] };
         out[PACKET..PREFIX].copy_from_slice(bytemuck::bytes_of(&header));
@@ -239,6 +237,7 @@ impl<'a> Message<'a> {
                 out.extend_from_slice(&word.to_ne_bytes())
             }
             Self::Answer(serial, answer) => encode_answer(*serial, answer, out),
+            Self::Tree(note) => note::encode(note, out),
             Self::Withdraw | Self::CutOff => {}
             Self::NewKey(revocation, key) => {
                 out.extend_from_slice(bytemuck::bytes_of(revocation));
@@ -295,25 +294,6 @@ fn decode_answer(detail: u8, body: &[u8]) -> Option<Answer> {
     }
 }
 
-fn encode_loss(loss: &Loss, out: &mut Vec<u8>) {
-    let (head, cause) = match loss {
-        Loss::Rank(rank) => (LossHead { rank: *rank, is_transport: 0 }, ""),
-        Loss::Transport { rank, cause } => (LossHead { rank: *rank, is_transport: 1 }, &**cause),
-    };
-    out.extend_from_slice(bytemuck::bytes_of(&head));
-    out.extend_from_slice(&cause.as_bytes()[..cause.len().min(CAUSE_BYTES)]);
-}
-
-fn decode_loss(mut body: &[u8]) -> Option<Loss> {
-    let LossHead { rank, is_transport } = take(&mut body)?;
-    match is_transport {
-        _ if rank < 0 => None,
-        0 if body.is_empty() => Some(Loss::Rank(rank)),
-        1 => Some(Loss::Transport { rank, cause: String::from_utf8_lossy(body).into() }),
-        _ => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -349,6 +329,12 @@ mod tests {
             Message::Answer(5, Answer::Lost(Loss::Rank(6))),
             Message::Withdraw,
             Message::CutOff,
+            Message::Tree(Note::Take),
+            Message::Tree(Note::Writers(true)),
+            Message::Tree(Note::Outside),
+            Message::Tree(Note::Done(3)),
+            Message::Tree(Note::Broken(Loss::Rank(1))),
+            Message::Tree(Note::Ask(Loss::Rank(2))),
             Message::NewKey(Revocation(9), Key { start: 1, len: 2, key: 3, base: 4, registered: 1 }),
         ] {
             let mut bytes = vec![0; PREFIX];

@@ -10,7 +10,9 @@
 //! Numbers are in the sender's byte order: all ranks of a window share one.
 
 mod bytes;
+mod loss;
 mod message;
+mod note;
 mod packet;
 mod record;
 mod refusals;

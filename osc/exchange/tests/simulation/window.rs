@@ -101,6 +101,18 @@ impl Window for Served<'_> {
         Some(self.shared.model.borrow().process_ids[process])
     }
 
+    fn ranks(&self) -> Rank {
+        self.part().ranks() as Rank
+    }
+
+    fn process_of_neighbour(&self, _: Rank) -> Option<ProcessId> {
+        None
+    }
+
+    fn neighbour_is_gone(&self, _: Rank) -> bool {
+        unreachable!("it has no neighbours")
+    }
+
     fn route_to(&self, rank: Rank) -> Result<usize, String> {
         self.process_index(rank as usize).ok_or_else(|| "no such rank".into())
     }

@@ -154,6 +154,10 @@ unsafe impl Bootstrap for World {
         self.collective(Call::Engine, mine)
     }
 
+    fn label(&self) -> u64 {
+        self.0.place.group as u64
+    }
+
     fn supervisor(&self) -> Option<Arc<dyn Supervisor>> {
         Some(self.0.news.clone())
     }

@@ -31,6 +31,10 @@ impl Served for Witness {
         if rank == ON_ANOTHER_NODE { Distance::OtherNode } else { Distance::SameNode }
     }
 
+    fn route_over_network(&self, rank: Rank) -> Result<Route, String> {
+        self.route_to(rank)
+    }
+
     fn mailbox_has_failed(&self, _: &Loss) {}
     fn outlived(&self) {}
 }
@@ -41,6 +45,18 @@ impl Window for Witness {
 
     fn process_of(&self, rank: Rank) -> Option<ProcessId> {
         Some(process(rank))
+    }
+
+    fn ranks(&self) -> Rank {
+        3
+    }
+
+    fn process_of_neighbour(&self, rank: Rank) -> Option<ProcessId> {
+        (rank == NEIGHBOUR).then(|| process(rank))
+    }
+
+    fn neighbour_is_gone(&self, _: Rank) -> bool {
+        false
     }
 
     fn route_to(&self, rank: Rank) -> Result<Route, String> {
