@@ -80,7 +80,7 @@ pub mod internal {
 
     pub use crate::repeats::Repeats;
     pub use crate::window::{
-        Call, Collective, Core, Lapse, Memory, Peers, Pending, Report, Side, Spec, TrustedAtom, Window,
+        Call, Collective, Core, Lapse, Mapping, Memory, Peers, Pending, Report, Side, Spec, TrustedAtom, Window,
     };
     pub use crate::window::{machine, reap};
 

@@ -8,6 +8,7 @@ mod free;
 mod lock;
 mod mailbox;
 mod notify;
+mod offer;
 mod order;
 mod peers;
 mod pscw;

@@ -69,6 +69,18 @@ impl Key {
     }
 }
 
+/// A part of a put or get that its target may copy by means of its own. Only the window knows what the words mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[allow(missing_docs, reason = "see above")]
+#[repr(C)]
+pub struct Half {
+    pub serial: u64,
+    pub offset: u64,
+    pub len: u64,
+    pub address: u64,
+    pub is_put: u64,
+}
+
 /// A step of a synchronisation call at another rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -83,6 +95,8 @@ pub enum Signal {
         /// What it brings.
         stamp: u64,
     },
+    /// It offers a share in a copy.
+    Offer(Half),
     /// This rank's own [`lock_all`](crate::Exchange::lock_all) has an outcome.
     AllDecided,
 }
@@ -103,7 +117,7 @@ pub trait Window {
     /// The process of a rank that is reached by other means, but gets the tree's notes by this medium.
     fn process_of_neighbour(&self, rank: Rank) -> Option<ProcessId>;
 
-    /// Whether such a rank has died or left. Its silence proves nothing.
+    /// Whether such a rank has died or left.
     fn neighbour_is_gone(&self, rank: Rank) -> bool;
 
     /// The way to a rank of either kind, or why there is none.

@@ -41,7 +41,9 @@ pub mod wire;
 
 pub use bid::{Answer, Bid, BidEnd, BidStage};
 pub use exchange::{Ending, Event, Exchange, Health, Status};
-pub use host::{Buffer, Failure, Key, Local, LockMode, LostUser, Refusal, Signal, Suspect, Transfer, Window, Wire};
+pub use host::{
+    Buffer, Failure, Half, Key, Local, LockMode, LostUser, Refusal, Signal, Suspect, Transfer, Window, Wire,
+};
 pub use ids::{ChannelId, Lookup, Number, ProcessId, Rank, Revocation, Token, TransferId};
 pub use limits::{COMBINE, Config, Delivery, Regions, Transfers};
 pub use loss::Loss;

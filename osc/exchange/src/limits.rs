@@ -50,6 +50,9 @@ pub struct Transfers {
     pub longest: usize,
     /// A put of up to this many bytes is copied when it is submitted, so its buffer is free at once.
     pub copied: usize,
+    /// A put or get of up to this many bytes joins a message if it follows unfinished work. Where a transfer takes the
+    /// target's processor anyway, that saves both ends a system call for each.
+    pub gathered: usize,
     /// No transfer to a process starts while this many bytes are on their way, since messages queue behind them.
     pub in_flight: usize,
 }

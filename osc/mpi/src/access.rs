@@ -12,9 +12,9 @@ use crate::datatype::Datatype;
 use crate::element;
 use crate::failure::{Failure, Outcome};
 use crate::ffi::*;
-use crate::patch;
 use crate::request::issue;
 use crate::transfer::{self, Buffer, Target};
+use crate::{patch, quick};
 
 /// The target's datatype, if the buffer has the same, and neither needs a closer look.
 #[inline(always)]
@@ -112,13 +112,16 @@ unsafe fn get_accumulate(
 }
 
 macro_rules! with_count {
-    ($count:ty: $put:ident $get:ident $accumulate:ident $get_accumulate:ident, $finish:ident $($request:ident)?) => {
+    ($count:ty: $put:ident $get:ident $accumulate:ident $get_accumulate:ident, $finish:ident $($request:ident)?, quickly: $tries:literal) => {
         on_window! {
             fn $put(
                 origin: *const c_void, origin_count: $count, origin_type: MPI_Datatype,
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 win: MPI_Win $(, $request: *mut MPI_Request)?
-            ) => win, |core| {
+            ) => win, |core| quickly($tries && quick::put(
+                core, Buffer::new(origin, origin_count as _, origin_type),
+                Target { rank, displacement, count: count as _, datatype },
+            ).is_some()) {
                 let target = Target { rank, displacement, count: count as _, datatype };
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
                 $finish(core, win, rank, $($request,)? #[inline(always)] |report| put(core, origin, target, report))
@@ -128,7 +131,10 @@ macro_rules! with_count {
                 result: *mut c_void, result_count: $count, result_type: MPI_Datatype,
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 win: MPI_Win $(, $request: *mut MPI_Request)?
-            ) => win, |core| {
+            ) => win, |core| quickly($tries && quick::get(
+                core, Buffer::new(result, result_count as _, result_type),
+                Target { rank, displacement, count: count as _, datatype },
+            ).is_some()) {
                 let target = Target { rank, displacement, count: count as _, datatype };
                 let result = Buffer::new(result, result_count as _, result_type);
                 $finish(core, win, rank, $($request,)? #[inline(always)] |report| get(core, result, target, report))
@@ -138,7 +144,10 @@ macro_rules! with_count {
                 origin: *const c_void, origin_count: $count, origin_type: MPI_Datatype,
                 rank: c_int, displacement: MPI_Aint, count: $count, datatype: MPI_Datatype,
                 op: MPI_Op, win: MPI_Win $(, $request: *mut MPI_Request)?
-            ) => win, |core| {
+            ) => win, |core| quickly($tries && quick::accumulate(
+                core, Buffer::new(origin, origin_count as _, origin_type),
+                Target { rank, displacement, count: count as _, datatype }, op,
+            ).is_some()) {
                 let target = Target { rank, displacement, count: count as _, datatype };
                 let origin = Buffer::new(origin, origin_count as _, origin_type);
                 $finish(core, win, rank, $($request,)? #[inline(always)] |report| accumulate(core, origin, target, op, report))
@@ -165,18 +174,18 @@ fn leave(_: &Core, _: MPI_Win, _: c_int, operation: impl FnOnce(Report) -> Outco
     operation(Report::AtFlush).map(drop)
 }
 
-with_count!(c_int: MPI_Put MPI_Get MPI_Accumulate MPI_Get_accumulate, leave);
-with_count!(c_int: MPI_Rput MPI_Rget MPI_Raccumulate MPI_Rget_accumulate, issue request);
+with_count!(c_int: MPI_Put MPI_Get MPI_Accumulate MPI_Get_accumulate, leave, quickly: true);
+with_count!(c_int: MPI_Rput MPI_Rget MPI_Raccumulate MPI_Rget_accumulate, issue request, quickly: false);
 #[cfg(large_counts)]
-with_count!(MPI_Count: MPI_Put_c MPI_Get_c MPI_Accumulate_c MPI_Get_accumulate_c, leave);
+with_count!(MPI_Count: MPI_Put_c MPI_Get_c MPI_Accumulate_c MPI_Get_accumulate_c, leave, quickly: true);
 #[cfg(large_counts)]
-with_count!(MPI_Count: MPI_Rput_c MPI_Rget_c MPI_Raccumulate_c MPI_Rget_accumulate_c, issue request);
+with_count!(MPI_Count: MPI_Rput_c MPI_Rget_c MPI_Raccumulate_c MPI_Rget_accumulate_c, issue request, quickly: false);
 
 on_window! {
     fn MPI_Fetch_and_op(
         origin: *const c_void, result: *mut c_void, datatype: MPI_Datatype,
         rank: c_int, displacement: MPI_Aint, op: MPI_Op, win: MPI_Win,
-    ) => win, |core| {
+    ) => win, |core| quickly(quick::fetch(core, origin, result, Target { rank, displacement, count: 1, datatype }, op).is_some()) {
         let target = Target { rank, displacement, count: 1, datatype };
         let (origin, result) = (Buffer::new(origin, 1, datatype), Buffer::new(result, 1, datatype));
         match fetch_packed(core, origin, result, target, op, Report::AtFlush) {
@@ -188,7 +197,7 @@ on_window! {
     fn MPI_Compare_and_swap(
         new: *const c_void, compare: *const c_void, result: *mut c_void, datatype: MPI_Datatype,
         rank: c_int, displacement: MPI_Aint, win: MPI_Win,
-    ) => win, |core| {
+    ) => win, |core| quickly(quick::swap(core, [new, compare], result, Target { rank, displacement, count: 1, datatype }).is_some()) {
         let target = Target { rank, displacement, count: 1, datatype };
         let complete = !new.is_null() && !compare.is_null();
         let known = matching(Buffer::new(result, 1, datatype), target).and_then(|datatype| datatype.comparable);

@@ -92,3 +92,42 @@ mod fortran {
         }
     }
 }
+
+/// The ways in which a window can get an attribute, after which its handle cannot be a spare.
+/// Fortran's calls cannot be seen, but first it must have the number.
+#[cfg(open_mpi)]
+mod marking {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+    use crate::window::{Entry, entry};
+
+    unsafe fn mark(win: MPI_Win) {
+        // SAFETY: the caller vouches for the window.
+        if let Some(Entry::Engine(state)) = unsafe { entry(win) } {
+            state.may_have_attributes.store(true, Relaxed);
+        }
+    }
+
+    export! {
+        fn MPI_Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void) => Blame::Win(win), {
+            mark(win);
+            passed_on(next!(PMPI_Win_set_attr(win => MPI_Win, key => c_int, value => *mut c_void)))
+        }
+    }
+
+    #[unsafe(export_name = "PMPI_Win_c2f")]
+    unsafe extern "C-unwind" fn to_fortran(win: MPI_Win) -> c_int {
+        // SAFETY: the caller keeps to the MPI standard.
+        unsafe {
+            mark(win);
+            next!(PMPI_Win_c2f(win => MPI_Win))
+        }
+    }
+
+    #[unsafe(export_name = "MPI_Win_c2f")]
+    unsafe extern "C-unwind" fn to_fortran_profiled(win: MPI_Win) -> c_int {
+        // SAFETY: the caller keeps to the MPI standard.
+        unsafe { to_fortran(win) }
+    }
+}

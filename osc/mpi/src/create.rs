@@ -184,7 +184,14 @@ impl Wish {
                 self.base.cast::<*mut c_void>().write_unaligned(base);
             }
             *win = stand.handle;
-            window::publish(stand, engine, Predefined::new(self.flavour, base, self.size, self.unit), members, hints);
+            window::publish(
+                stand.handle,
+                stand.numbers,
+                engine,
+                Predefined::new(self.flavour, base, self.size, self.unit),
+                members,
+                hints,
+            );
         }
         Ok(true)
     }

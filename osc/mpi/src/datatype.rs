@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use osc::Op;
 use osc::internal::host::not_copied;
+use osc::internal::ops::atomic::Simple;
 use osc::internal::ops::datatype::Rows;
 use osc::internal::ops::reduce::{Kind, Reduction};
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub struct Datatype {
     pub comparable: Option<Kind>,
     /// By operator, for a predefined type that is one element.
     reductions: [Option<Reduction>; OPS.len()],
+    /// Those of them that need no kernel.
+    simple: [Option<Simple>; OPS.len()],
     /// By operator, for a type whose elements are all alike.
     of_elements: [Option<Reduction>; OPS.len()],
     /// One item, if it is rows of elements that have no holes.
@@ -48,6 +51,7 @@ impl Datatype {
             dense,
             comparable: element.filter(|element| element.is_comparable()).map(|element| element.kind),
             reductions: of_elements.map(|reduction| reduction.filter(whole)),
+            simple: of_elements.map(|reduction| reduction.filter(whole).and_then(Simple::of)),
             of_elements,
             rows: Rows::of(&shape.bytes).filter(|_| shape.padded.is_none()),
             shape,
@@ -59,6 +63,11 @@ impl Datatype {
     #[inline(always)]
     pub fn packed(&self, op: Op) -> Option<Reduction> {
         *self.reductions.get(op as usize)?
+    }
+
+    #[inline(always)]
+    pub fn simple(&self, op: Op) -> Option<Simple> {
+        *self.simple.get(op as usize)?
     }
 
     /// The reduction of its elements, if they are all alike and MPI defines it.
@@ -78,6 +87,13 @@ impl Datatype {
     pub unsafe fn known<'a>(handle: MPI_Datatype) -> Option<&'a Self> {
         // SAFETY: an entry lasts as long as its handle.
         unsafe { TYPES.get(handle.key()) }
+    }
+
+    /// The same, but it may miss one.
+    #[inline(always)]
+    pub unsafe fn at_home<'a>(handle: MPI_Datatype) -> Option<&'a Self> {
+        // SAFETY: an entry lasts as long as its handle.
+        unsafe { TYPES.at_home(handle.key()) }
     }
 
     #[cold]

@@ -61,6 +61,13 @@ pub fn op(handle: MPI_Op) -> Option<Op> {
     unsafe { BY_HANDLE.get(handle.key()) }.copied()
 }
 
+/// The same, but it may miss one.
+#[inline(always)]
+pub fn op_at_home(handle: MPI_Op) -> Option<Op> {
+    // SAFETY: the values are static.
+    unsafe { BY_HANDLE.at_home(handle.key()) }.copied()
+}
+
 /// One of the kinds of 1, 2, 4, 8 and 16 bytes.
 fn of_size(size: usize, kinds: [Kind; 5]) -> Option<Kind> {
     size.is_power_of_two().then(|| kinds.get(size.ilog2() as usize).copied())?

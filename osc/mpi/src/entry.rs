@@ -35,42 +35,64 @@ macro_rules! export {
 /// body runs only for a window of the engine's; a call on one of the host's is passed on as it is.
 ///
 /// The choice is made at the look-up that the body needs anyway, while the arguments are still in their places.
+///
+/// After `quickly` may come a test that does the whole call or nothing. It runs first, in a function that needs no stack
+/// frame, and so saves the registers of the rest.
 macro_rules! on_window {
-    ($(fn $name:ident $arguments:tt => $win:ident, |$core:ident| $body:block)*) => {$(
-        on_window!(@as stringify!($name), $name $arguments $win, $core $body);
-        on_window!(@as concat!("P", stringify!($name)), $name $arguments $win, $core $body);
+    ($(fn $name:ident $arguments:tt => $win:ident, |$core:ident| $(quickly($quick:expr))? $body:block)*) => {$(
+        on_window!(@as stringify!($name), $name $arguments $win, $core $(quickly($quick))? $body);
+        on_window!(@as concat!("P", stringify!($name)), $name $arguments $win, $core $(quickly($quick))? $body);
     )*};
-    (@as $symbol:expr, $name:ident($($argument:ident: $type:ty),* $(,)?) $win:ident, $core:ident $body:block) => {
+    (@as $symbol:expr, $name:ident $arguments:tt $win:ident, $core:ident $body:block) => {
         const _: () = {
-            use $crate::failure::Blame;
-            use $crate::window::{find_core, is_hosted, not_the_engines};
-
+            on_window!(@general unsafe(export_name = $symbol), $name $arguments $win, $core $body);
+        };
+    };
+    (@as $symbol:expr, $name:ident($($argument:ident: $type:ty),* $(,)?) $win:ident, $core:ident quickly($quick:expr) $body:block) => {
+        const _: () = {
             #[unsafe(export_name = $symbol)]
             unsafe extern "C-unwind" fn exported($($argument: $type),*) -> std::ffi::c_int {
                 // SAFETY: the caller keeps to the MPI standard.
                 unsafe {
-                    match find_core($win) {
-                        Some($core) => {
-                            $crate::entry::guard(stringify!($name), Blame::Win($win), #[inline(always)] || $body)
-                        }
-                        None => without_core($($argument),*),
+                    match $crate::window::core_at_home($win) {
+                        Some($core) if $quick => $crate::ffi::MPI_SUCCESS,
+                        _ => general($($argument),*),
                     }
                 }
             }
 
-            #[cold]
-            #[inline(never)]
-            unsafe extern "C-unwind" fn without_core($($argument: $type),*) -> std::ffi::c_int {
-                // SAFETY: the arguments are the program's, and the hidden function has the type of this one.
-                unsafe {
-                    if is_hosted($win) {
-                        next!(@named concat!("P", stringify!($name)), $($argument => $type),*)
-                    } else {
-                        $crate::entry::raise(not_the_engines($win), stringify!($name), Blame::Win($win))
+            on_window!(@general inline(never), $name($($argument: $type),*) $win, $core $body);
+        };
+    };
+    (@general $attribute:meta, $name:ident($($argument:ident: $type:ty),* $(,)?) $win:ident, $core:ident $body:block) => {
+        use $crate::failure::Blame;
+        use $crate::window::{find_core, is_hosted, not_the_engines};
+
+        #[$attribute]
+        unsafe extern "C-unwind" fn general($($argument: $type),*) -> std::ffi::c_int {
+            // SAFETY: the caller keeps to the MPI standard.
+            unsafe {
+                match find_core($win) {
+                    Some($core) => {
+                        $crate::entry::guard(stringify!($name), Blame::Win($win), #[inline(always)] || $body)
                     }
+                    None => without_core($($argument),*),
                 }
             }
-        };
+        }
+
+        #[cold]
+        #[inline(never)]
+        unsafe extern "C-unwind" fn without_core($($argument: $type),*) -> std::ffi::c_int {
+            // SAFETY: the arguments are the program's, and the hidden function has the type of this one.
+            unsafe {
+                if is_hosted($win) {
+                    next!(@named concat!("P", stringify!($name)), $($argument => $type),*)
+                } else {
+                    $crate::entry::raise(not_the_engines($win), stringify!($name), Blame::Win($win))
+                }
+            }
+        }
     };
 }
 

@@ -7,6 +7,7 @@ use crate::entry::raise;
 use crate::failure::{Blame, Outcome, ends_the_job, output, passed_on};
 use crate::ffi::*;
 use crate::freed::{self, Targets};
+use crate::spares::Stand;
 use crate::window::{self, Entry, State, core};
 use crate::{choice, outstanding};
 
@@ -23,8 +24,8 @@ unsafe fn free(place: *mut MPI_Win) -> Outcome {
         match entry {
             Entry::Hosted(_) => by_host()?,
             Entry::Engine(state) => {
-                let may_be_kept = end_engine(win, state)?;
-                state.stand.end(may_be_kept)?;
+                end_engine(win, state)?;
+                Stand::of(win, state.numbers).end(state.may_be_kept.load(Relaxed))?;
                 *place = handles().win_null;
             }
         }
@@ -33,14 +34,13 @@ unsafe fn free(place: *mut MPI_Win) -> Outcome {
     Ok(())
 }
 
-/// Frees the engine's window, which leaves the handle and the state. Says whether all ranks may keep the handle.
-fn end_engine(win: MPI_Win, state: &State) -> Outcome<bool> {
-    let mut may_be_kept = false;
+/// Frees the engine's window, which leaves the handle and the state.
+fn end_engine(win: MPI_Win, state: &State) -> Outcome {
     let mut engine = state.engine.lock();
     if let Some(window) = engine.as_mut().filter(|window| !window.is_freed()) {
         // After an error the handle stays valid, as the error handler needs it; another call finishes the job.
         let is_fit = window.tags_are_equal() && !state.may_have_attributes.load(Relaxed);
-        let completed = window.free_and_vote(is_fit).map(|all_are_fit| may_be_kept = all_are_fit);
+        let completed = window.free_and_vote(is_fit).map(|all_are_fit| state.may_be_kept.store(all_are_fit, Relaxed));
         freed::report(window, win, Targets::All, completed)?;
     }
     drop(engine);
@@ -58,7 +58,7 @@ fn end_engine(win: MPI_Win, state: &State) -> Outcome<bool> {
     if matches!(state.predefined.flavour, MPI_WIN_FLAVOR_CREATE | MPI_WIN_FLAVOR_DYNAMIC) {
         *engine = None;
     }
-    Ok(may_be_kept)
+    Ok(())
 }
 
 export! {

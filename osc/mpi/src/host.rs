@@ -1,6 +1,6 @@
 //! Living beside the host MPI: starting and ending with it, and its empty windows.
 //!
-//! The library starts on every rank when MPI does, and keeps no communicator or window for later but its [`spares`]. So it
+//! The library starts on every rank when MPI does, and keeps no communicator or window for later but its spares. So it
 //! takes the same handles of the host's on every rank, and those that the program is given stay as equal across ranks as
 //! they would be without it.
 
@@ -19,7 +19,7 @@ use crate::family::{check_library, is_open_mpi};
 use crate::ffi::*;
 use crate::running::{NOT_RUNNING, WORLD_IS_ABSENT, any_session, has_world};
 use crate::session::Session;
-use crate::{datatype, element, outstanding, presence, report, spares};
+use crate::{datatype, element, outstanding, presence, report};
 
 /// There is one while the library is running. Whoever uses it holds it for reading, so that it cannot end meanwhile.
 static HOST: RwLock<Option<Host>> = RwLock::new(None);
@@ -63,10 +63,9 @@ fn end_at_finalize() {
         guard("MPI_Finalize", Blame::Nobody, || {
             // SAFETY: the callbacks of `MPI_Finalize` run before the world ends.
             let reported = unsafe { report::publish(idle_hook) };
-            let freed = spares::free_all();
             // It goes on for the program's sessions, on one of its own.
             let ended = if any_session() { Ok(()) } else { Host::end() };
-            reported.and(freed).and(ended)
+            reported.and(ended)
         })
     }
     static ONCE: Once = Once::new();

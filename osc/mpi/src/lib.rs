@@ -46,6 +46,7 @@ mod outstanding;
 mod overlaps;
 mod patch;
 mod presence;
+mod quick;
 mod report;
 mod request;
 mod running;

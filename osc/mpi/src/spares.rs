@@ -5,12 +5,16 @@
 //! by all ranks of the job or by none, and only if each has the same two. It must also have had no attribute, since
 //! only a real free deletes those.
 
-use std::sync::atomic::AtomicUsize;
+use std::ffi::{c_char, c_int};
+use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use osc::Rank;
+use osc::internal::host::at_finalize;
 use parking_lot::Mutex;
 
+use crate::calls::Pmpi;
 use crate::failure::{Outcome, ask, passed_on};
 use crate::ffi::*;
 use crate::host::{self, Host};
@@ -21,6 +25,8 @@ const MOST: usize = 4;
 
 static SPARES: Mutex<Shared<Vec<(MPI_Win, u64)>>> = Mutex::new(Shared(Vec::new()));
 static NUMBERED: AtomicUsize = AtomicUsize::new(0);
+static AT_FINALIZE: Once = Once::new();
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 /// The empty window that stands for one of the engine's.
 pub struct Stand {
@@ -42,6 +48,8 @@ impl Stand {
         if let Some((handle, numbers)) = SPARES.lock().0.pop() {
             return Ok(Self { handle, numbers: Some(numbers), was_spare: true });
         }
+        // SAFETY: the world exists, and this thread is inside an MPI call.
+        AT_FINALIZE.call_once(|| unsafe { at_finalize::<Pmpi>(free_all) });
         Host::with(|host| {
             let inner = if NUMBERED.load(Relaxed) < MOST { host.next_communicator() } else { None };
             let handle = host.make_handle()?;
@@ -59,6 +67,11 @@ impl Stand {
         let _ = unsafe { self.end(self.was_spare) };
     }
 
+    /// That of a window which the program has had.
+    pub fn of(handle: MPI_Win, numbers: Option<u64>) -> Self {
+        Self { handle, numbers, was_spare: false }
+    }
+
     /// Frees it, or if all ranks have agreed on that, makes it a spare.
     ///
     /// # Safety
@@ -67,13 +80,13 @@ impl Stand {
         let handle = self.handle;
         // SAFETY: the handle is valid, and ours again.
         unsafe {
-            let Some(numbers) = self.numbers.filter(|_| may_be_kept && has_world()) else {
+            let Some(numbers) = self.numbers.filter(|_| may_be_kept && has_world() && !HAS_ENDED.load(Relaxed)) else {
                 host::free_handle(handle)?;
                 NUMBERED.fetch_sub(self.numbers.is_some().into(), Relaxed);
                 return Ok(());
             };
             let fatal = handles().errors_are_fatal;
-            passed_on(next!(PMPI_Win_set_name(handle => MPI_Win, c"".as_ptr() => *const std::ffi::c_char)))?;
+            passed_on(next!(PMPI_Win_set_name(handle => MPI_Win, c"".as_ptr() => *const c_char)))?;
             passed_on(next!(PMPI_Win_set_errhandler(handle => MPI_Win, fatal => MPI_Errhandler)))?;
             SPARES.lock().0.push((handle, numbers));
         }
@@ -81,50 +94,11 @@ impl Stand {
     }
 }
 
-/// Call it before the world ends.
-pub fn free_all() -> Outcome {
+/// Runs as the world ends, before the library does.
+fn free_all() -> c_int {
+    HAS_ENDED.store(true, Relaxed);
     let spares = std::mem::take(&mut SPARES.lock().0);
     // SAFETY: a spare is in nobody's use.
-    spares.into_iter().try_for_each(|(handle, numbers)| unsafe {
-        Stand { handle, numbers: Some(numbers), was_spare: true }.end(false)
-    })
-}
-
-/// The ways in which a window can get an attribute. Fortran's calls cannot be seen, but first it must have the number.
-#[cfg(open_mpi)]
-mod marking {
-    use std::ffi::{c_int, c_void};
-
-    use super::*;
-    use crate::failure::Blame;
-    use crate::window::{Entry, entry};
-
-    unsafe fn mark(win: MPI_Win) {
-        // SAFETY: the caller vouches for the window.
-        if let Some(Entry::Engine(state)) = unsafe { entry(win) } {
-            state.may_have_attributes.store(true, Relaxed);
-        }
-    }
-
-    export! {
-        fn MPI_Win_set_attr(win: MPI_Win, key: c_int, value: *mut c_void) => Blame::Win(win), {
-            mark(win);
-            passed_on(next!(PMPI_Win_set_attr(win => MPI_Win, key => c_int, value => *mut c_void)))
-        }
-    }
-
-    #[unsafe(export_name = "PMPI_Win_c2f")]
-    unsafe extern "C-unwind" fn to_fortran(win: MPI_Win) -> c_int {
-        // SAFETY: the caller keeps to the MPI standard.
-        unsafe {
-            mark(win);
-            next!(PMPI_Win_c2f(win => MPI_Win))
-        }
-    }
-
-    #[unsafe(export_name = "MPI_Win_c2f")]
-    unsafe extern "C-unwind" fn to_fortran_profiled(win: MPI_Win) -> c_int {
-        // SAFETY: the caller keeps to the MPI standard.
-        unsafe { to_fortran(win) }
-    }
+    let freed = spares.into_iter().try_for_each(|(handle, _)| unsafe { host::free_handle(handle) });
+    freed.map_or_else(|failure| failure.code(), |()| MPI_SUCCESS)
 }

@@ -104,11 +104,11 @@ on_window! {
         freed::report(core, win, Targets::All, core.unlock_all())
     }
 
-    fn MPI_Win_flush(rank: c_int, win: MPI_Win) => win, |core| {
+    fn MPI_Win_flush(rank: c_int, win: MPI_Win) => win, |core| quickly(core.flush_quickly(rank)) {
         if rank == MPI_PROC_NULL { Ok(()) } else { freed::report(core, win, Targets::One(rank), core.flush(rank)) }
     }
 
-    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) => win, |core| {
+    fn MPI_Win_flush_local(rank: c_int, win: MPI_Win) => win, |core| quickly(core.flush_local_quickly(rank)) {
         if rank == MPI_PROC_NULL { Ok(()) } else { freed::report(core, win, Targets::One(rank), core.flush_local(rank)) }
     }
 

@@ -57,6 +57,17 @@ impl<T> Table<T> {
         unsafe { value.as_ref() }
     }
 
+    /// As [`Self::get`], but it finds only a key that sits in its home.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn at_home<'a>(&self, key: usize) -> Option<&'a T> {
+        let slot = &self.slots[home(key)];
+        // SAFETY: the caller's promise. A key of all ones matches an empty slot, which may still have an old value.
+        (key != usize::MAX && slot.tag.load(Acquire) == !key).then(|| unsafe { &*slot.value.load(Relaxed) })
+    }
+
     #[cold]
     #[inline(never)]
     fn search(&self, key: usize) -> *mut T {

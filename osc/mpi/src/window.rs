@@ -14,7 +14,6 @@ use crate::ffi::*;
 use crate::hints::Hints;
 use crate::members::Members;
 use crate::overlaps::Overlaps;
-use crate::spares::Stand;
 use crate::table::Table;
 
 static CORES: Table<Core> = Table::new();
@@ -37,8 +36,10 @@ pub struct State {
     /// How many locks on `MPI_PROC_NULL` are open.
     pub null_locks: AtomicUsize,
     pub overlaps: Mutex<Overlaps>,
-    pub stand: Stand,
+    /// What decides whether its handle becomes a spare: its numbers, this rank's objection, and the vote of all.
+    pub numbers: Option<u64>,
     pub may_have_attributes: AtomicBool,
+    pub may_be_kept: AtomicBool,
 }
 
 /// The predefined attributes. C gets pointers to these fields.
@@ -60,6 +61,13 @@ impl Predefined {
 pub unsafe fn find_core<'a>(win: MPI_Win) -> Option<&'a Core> {
     // SAFETY: an entry lasts until its window is freed.
     unsafe { CORES.get(win.key()) }
+}
+
+/// The same, but it may miss one that is there.
+#[inline(always)]
+pub unsafe fn core_at_home<'a>(win: MPI_Win) -> Option<&'a Core> {
+    // SAFETY: an entry lasts until its window is freed.
+    unsafe { CORES.at_home(win.key()) }
 }
 
 #[inline(always)]
@@ -105,8 +113,14 @@ pub unsafe fn not_the_engines(win: MPI_Win) -> Failure {
     Failure::new(MPI_ERR_WIN, format_args!("the window is {cause}"))
 }
 
-pub fn publish(stand: Stand, engine: Window, predefined: Predefined, members: Members, hints: Hints) {
-    let win = stand.handle;
+pub fn publish(
+    win: MPI_Win,
+    numbers: Option<u64>,
+    engine: Window,
+    predefined: Predefined,
+    members: Members,
+    hints: Hints,
+) {
     CORES.insert(win.key(), &raw const *engine);
     let (engine, hints) = (Some(engine).into(), hints.into());
     let state = State {
@@ -116,7 +130,8 @@ pub fn publish(stand: Stand, engine: Window, predefined: Predefined, members: Me
         hints,
         null_locks: 0.into(),
         overlaps: Mutex::default(),
-        stand,
+        numbers,
+        may_be_kept: false.into(),
         may_have_attributes: false.into(),
     };
     ENTRIES.insert(win.key(), Box::into_raw(Box::new(Entry::Engine(state))));

@@ -231,6 +231,84 @@ pub unsafe fn add(target: *mut u8, value: *const u8, result: *mut u8, len: usize
     unsafe { by_size!(len, one(target, value, result)) }
 }
 
+/// A reduction of one word that needs no kernel.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Simple {
+    Add64,
+    Add32,
+    AddF64,
+    Read64,
+    Read32,
+}
+
+impl Simple {
+    /// The one that does the same as this reduction, if any does.
+    pub fn of(reduction: Reduction) -> Option<Self> {
+        match (reduction.op, reduction.size()) {
+            (Op::Sum, 8) if reduction.kind.is_integer() => Some(Self::Add64),
+            (Op::Sum, 4) if reduction.kind.is_integer() => Some(Self::Add32),
+            (Op::Sum, _) if reduction.kind == Kind::F64 => Some(Self::AddF64),
+            (Op::NoOp, 8) => Some(Self::Read64),
+            (Op::NoOp, 4) => Some(Self::Read32),
+            _ => None,
+        }
+    }
+
+    /// Of the word.
+    #[inline(always)]
+    pub fn size(self) -> usize {
+        if matches!(self, Self::Add32 | Self::Read32) { 4 } else { 8 }
+    }
+
+    /// Whether it uses the origin.
+    #[inline(always)]
+    pub fn sends(self) -> bool {
+        !matches!(self, Self::Read64 | Self::Read32)
+    }
+
+    /// As [`reduce`], for one element.
+    ///
+    /// # Safety
+    /// As for that. `result` is not null unless it [`sends`](Self::sends).
+    #[inline(always)]
+    pub unsafe fn apply(self, target: *mut u8, origin: *const u8, result: *mut u8) {
+        // SAFETY: the caller vouches for a word of this size at each.
+        unsafe {
+            match self {
+                Self::Add64 => add(target, origin, result, 8),
+                Self::Add32 => add(target, origin, result, 4),
+                Self::Read64 => write(result, u64::acquire(target)),
+                Self::Read32 => write(result, u32::acquire(target)),
+                Self::AddF64 => {
+                    let old = add_f64(target, f64::from_bits(read(origin)));
+                    if !result.is_null() {
+                        write(result, old);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Gives the old value's bits.
+///
+/// # Safety
+/// The target is a valid, aligned word.
+#[inline(always)]
+unsafe fn add_f64(target: *mut u8, value: f64) -> u64 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut old = u64::acquire(target);
+        loop {
+            match u64::compare_exchange(target, old, (f64::from_bits(old) + value).to_bits()) {
+                seen if seen == old => return old,
+                seen => old = seen,
+            }
+        }
+    }
+}
+
 /// Stores `new` if the target equals `compare`, and gives the old value.
 ///
 /// # Safety

@@ -143,6 +143,27 @@ pub unsafe fn bytes(to: *mut u8, from: *const u8, len: usize) {
     }
 }
 
+/// As [`bytes`], but only the commonest lengths are inlined.
+///
+/// # Safety
+/// As for that.
+#[inline(always)]
+pub unsafe fn word_or_more(to: *mut u8, from: *const u8, len: usize) {
+    #[inline(never)]
+    unsafe extern "C" fn any(to: *mut u8, from: *const u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { bytes(to, from, len) };
+    }
+    // SAFETY: each arm stays within `len` bytes.
+    unsafe {
+        match len {
+            8 => ends::<u64>(to, from, 8),
+            4 => ends::<u32>(to, from, 4),
+            _ => any(to, from, len),
+        }
+    }
+}
+
 /// Whether [`read`] and [`write()`] move a value through registers. Otherwise it goes by [`bytes`].
 const fn in_registers<V>() -> bool {
     // On a big-endian processor `ldr` would reverse a vector's lanes.

@@ -1,6 +1,6 @@
 //! What an operation does to memory: layouts, copies and reductions. Nothing here knows of windows or ranks.
 
-pub(crate) mod atomic;
+pub mod atomic;
 mod bulk;
 pub mod copy;
 pub mod datatype;

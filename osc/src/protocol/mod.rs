@@ -14,6 +14,7 @@ pub mod epoch;
 pub mod flags;
 pub mod lock;
 pub mod notify;
+pub mod offer;
 pub mod order;
 pub mod pin;
 pub mod proxy;

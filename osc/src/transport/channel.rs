@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use osc_exchange::{
-    Action, Asker, Bid, BidEnd, BidStage, Caller, ChannelId, Closing, Fault, Health, Key, Lending, List, LockMode,
-    Logged, Lookup, Loss, Number, Operation, Reclaim, Rejected, Submitted, Token, Touch, Urgency, Waiter,
+    Action, Asker, Bid, BidEnd, BidStage, Caller, ChannelId, Closing, Fault, Half, Health, Key, Lending, List,
+    LockMode, Logged, Lookup, Loss, Number, Operation, Reclaim, Rejected, Submitted, Token, Touch, Urgency, Waiter,
 };
 use parking_lot::Mutex;
 
@@ -151,8 +151,9 @@ impl Channel {
         self.has_unfinished_work()
     }
 
+    /// Whether any number is not complete.
     #[inline(always)]
-    fn has_unfinished_work(&self) -> bool {
+    pub fn has_unfinished_work(&self) -> bool {
         self.progress.done.completed() < self.progress.done.issued()
     }
 
@@ -257,6 +258,11 @@ impl Channel {
         self.driver.call(|protocol| protocol.post(self.id))
     }
 
+    /// Offers the target a share in a copy.
+    pub fn offer(&self, half: Half) -> Result<(), Rejected> {
+        self.driver.call(|protocol| protocol.offer(self.id, half))
+    }
+
     /// Brings a stamp to a round of a barrier.
     pub fn arrive(&self, round: u8, stamp: u64) -> Result<(), Rejected> {
         self.driver.call(|protocol| protocol.arrive(self.id, round, stamp))
@@ -276,6 +282,11 @@ impl Channel {
     /// Whether an access that does not go through the channel could overtake an operation that it conflicts with.
     pub fn would_overtake(&self, touch: Touch) -> bool {
         !self.is_idle() && self.driver.call(|protocol| protocol.would_overtake(self.id, touch))
+    }
+
+    /// Whether the target has said that it exposes all that the unfinished operations touch.
+    pub fn stays_in_known_regions(&self) -> bool {
+        self.driver.call_quietly(|protocol| protocol.stays_in_known_regions(self.id))
     }
 
     /// The last number.

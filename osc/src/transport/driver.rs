@@ -41,6 +41,9 @@ const ALL_QUEUES: usize = 64 << 20;
 const LONGEST_TRANSFER: usize = 1 << 20;
 const TRANSFERS_IN_FLIGHT: usize = 2 << 20;
 
+/// Up to this size, a copy into a message costs less than the system calls of a transfer on TCP.
+const GATHERED: usize = 20 << 10;
+
 /// How often a neighbour that takes no messages is asked whether it is alive.
 const NEIGHBOUR_CHECK: Duration = Duration::from_millis(100);
 
@@ -103,11 +106,12 @@ impl Driver {
 
     pub(super) fn for_network(link: Arc<dyn Link>, process: ProcessId, gather_delay: Duration) -> Result<Arc<Self>> {
         let longest = link.max_transfer().min(LONGEST_TRANSFER);
+        let gathered = if link.is_software() { GATHERED } else { 0 };
         let config = Config {
             process,
             delivery: Delivery::Lossy,
             longest_packet: link.max_message(),
-            transfers: Some(Transfers { longest, copied: COPIED_WRITE, in_flight: TRANSFERS_IN_FLIGHT }),
+            transfers: Some(Transfers { longest, copied: COPIED_WRITE, gathered, in_flight: TRANSFERS_IN_FLIGHT }),
             gather_delay,
             peer_timeout: Settings::get()?.peer_timeout,
             channel_queue: CHANNEL_QUEUE,
@@ -339,9 +343,19 @@ impl Driver {
         self.call(|protocol| protocol.unlock_all(token));
     }
 
-    /// Tells a window's tree that a thread has begun, or ceased, to wait for an exclusive lock on this node.
-    pub fn note_writer(&self, token: Token, is_waiting: bool) {
-        self.call(|protocol| protocol.note_writer(token, is_waiting));
+    /// Ends one whose operations may yet land at a target that it has lost.
+    pub fn fail_lock_all(&self, token: Token, loss: Loss) {
+        self.call(|protocol| protocol.fail_lock_all(token, loss));
+    }
+
+    /// Tells a window's tree that a thread waits for an exclusive lock on this node. Gives a number for that wait.
+    pub fn add_writer(&self, token: Token) -> u64 {
+        self.call(|protocol| protocol.add_writer(token))
+    }
+
+    /// Tells it that the wait has ended.
+    pub fn remove_writer(&self, token: Token, number: u64) {
+        self.call(|protocol| protocol.remove_writer(token, number));
     }
 
     /// Tells a window's other ranks that this one takes part in no more collective calls.

@@ -197,6 +197,11 @@ pub unsafe trait Link: Send + Sync {
         Ok(())
     }
 
+    /// Whether a transfer takes system calls at both ends, as a message does.
+    fn is_software(&self) -> bool {
+        false
+    }
+
     /// Whether registering pins the pages, and so is slow.
     fn pins(&self) -> bool {
         false

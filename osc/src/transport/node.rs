@@ -7,12 +7,12 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use shm_segment::{Block, Handle, Heap, Segment};
 
-use crate::inject::{self, Step};
 use crate::protocol::bell::Bell;
 use crate::{Error, Result};
 
@@ -32,6 +32,8 @@ pub struct Root {
     pub(super) bell: CachePadded<Bell<AtomicU64>>,
     /// A sender announces its new queue here.
     pub(super) new_queue: CachePadded<AtomicU64>,
+    /// Moves while a thread of its program polls.
+    pub(super) polls: CachePadded<AtomicU64>,
     /// See [`Noticeboard`]. The seal is a hash of the notice and its window's token.
     notice: [AtomicU64; NOTICE],
     seal: AtomicU64,
@@ -73,6 +75,11 @@ pub struct Neighbour {
     root_offset: u64,
     root: *const Root,
     pid_for_copies: OnceLock<Option<u32>>,
+    /// Its count of polls at the last look.
+    seen_polls: AtomicU64,
+    /// Until when it is taken for alive without asking, in microseconds since it was opened.
+    alive_until: AtomicU64,
+    opened: Instant,
 }
 
 // SAFETY: the pointer is to atomics in a mapping that lives as long as the value.
@@ -141,7 +148,6 @@ impl Neighbour {
         if handle == me.handle() {
             return Ok(Some(me.clone()));
         }
-        inject::reach(Step::Descriptor)?;
         Ok(KNOWN.lock().iter().find(|neighbour| neighbour.handle() == handle).cloned())
     }
 
@@ -181,7 +187,16 @@ impl Neighbour {
     fn new(segment: Option<Segment>, root_offset: u64) -> Result<Self> {
         let heap = Heap::global()?;
         let root = segment.as_ref().unwrap_or(heap.segment()).pointer(root_offset, size_of::<Root>())?.cast();
-        Ok(Self { segment, heap, root_offset, root, pid_for_copies: OnceLock::new() })
+        Ok(Self {
+            segment,
+            heap,
+            root_offset,
+            root,
+            pid_for_copies: OnceLock::new(),
+            seen_polls: 0.into(),
+            alive_until: 0.into(),
+            opened: Instant::now(),
+        })
     }
 
     /// Its heap, as mapped here.
@@ -208,6 +223,26 @@ impl Neighbour {
     /// Whether the process still exists.
     pub fn is_alive(&self) -> bool {
         self.segment().owner_is_alive()
+    }
+
+    /// Whether it existed within the last millisecond, which is too short for its pid to have come round again.
+    /// That spares most copies a system call.
+    pub fn was_alive_just_now(&self) -> bool {
+        let now = self.opened.elapsed().as_micros() as u64;
+        if now < self.alive_until.load(Relaxed) {
+            return true;
+        }
+        let is_alive = self.is_alive();
+        if is_alive {
+            self.alive_until.store(now + 1000, Relaxed);
+        }
+        is_alive
+    }
+
+    /// Whether a thread of its program has polled for messages since this was last asked.
+    pub fn has_polled(&self) -> bool {
+        let polls = self.root().polls.load(Relaxed);
+        self.seen_polls.swap(polls, Relaxed) != polls
     }
 
     /// Its pid, if the system lets this process copy to and from its private memory. Asked once.

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use super::agent;
 use super::driver::{Driver, GATHER_DELAY};
 use super::link::Link;
-use super::mailbox::Inboxes;
 use super::network::Network;
 use super::node::Neighbour;
 use super::placement::Placement;
@@ -59,7 +58,7 @@ impl Port {
             let (me, driver) = (Neighbour::me()?, self.mailbox()?);
             // The agent's first look must find the inboxes, or it could sleep on a message that has come already.
             let start = agent::for_mailbox(self.service.clone(), driver.clone(), me)?;
-            self.service.add_mailbox(Inboxes::new(me), driver.clone());
+            self.service.add_mailbox(me, driver.clone());
             drop(start);
             *is_served = true;
         }

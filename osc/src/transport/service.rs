@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::driver::Driver;
 use super::mailbox::Inboxes;
+use super::node::Neighbour;
 use crate::invariant::abort_on_panic;
 
 #[derive(Default)]
@@ -29,12 +30,15 @@ pub(super) struct Service {
     /// Copies of what `media` has, which spare most calls of [`Self::send_gathered`] its lock.
     mailbox: OnceLock<Arc<Driver>>,
     has_network: AtomicBool,
+    /// This process, once it has a mailbox. Its neighbours see the count of polls too.
+    me: OnceLock<&'static Neighbour>,
 }
 
 impl Service {
-    pub(super) fn add_mailbox(&self, inboxes: Inboxes, driver: Arc<Driver>) {
+    pub(super) fn add_mailbox(&self, me: &'static Neighbour, driver: Arc<Driver>) {
+        self.me.get_or_init(|| me);
         self.mailbox.get_or_init(|| driver.clone());
-        self.media.lock().mailbox = Some((inboxes, driver));
+        self.media.lock().mailbox = Some((Inboxes::new(me), driver));
         self.is_active.store(true, Relaxed);
     }
 
@@ -51,7 +55,11 @@ impl Service {
         if !self.is_active.load(Relaxed) {
             return false;
         }
-        self.polls.store(self.polls.load(Relaxed).wrapping_add(1), Relaxed);
+        let polls = self.polls.load(Relaxed).wrapping_add(1);
+        self.polls.store(polls, Relaxed);
+        if let Some(me) = self.me.get() {
+            me.root().polls.store(polls.into(), Relaxed);
+        }
         self.glance()
     }
 

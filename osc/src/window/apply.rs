@@ -68,16 +68,22 @@ impl Core {
         let me = self.common.members.directory().me();
         let run = piece.target;
         let attachments = (self.common.members.flavour() == Flavour::Dynamic).then(|| self.regions.read());
-        let target = if !self.is_exposed(attachments.as_deref(), run) {
-            self.probe_unexposed(origin, action, run)?
-        } else if attachments.is_some() {
-            std::ptr::with_exposed_provenance_mut(run.offset as usize)
-        } else {
-            me.mapped.pointer.wrapping_offset(run.offset)
+        let target = match self.is_exposed(attachments.as_deref(), run) {
+            true => self.own_address(run.offset),
+            false => self.probe_unexposed(origin, action, run)?,
         };
         // SAFETY: the caller vouches for the local blocks. The target is exposed, and `attachments` keeps it so; or the
         // program has named those addresses, and they are mapped.
         unsafe { self.apply(me, action, piece, target) }
+    }
+
+    /// Where an exposed byte of this rank's window is.
+    #[inline]
+    pub(super) fn own_address(&self, offset: isize) -> *mut u8 {
+        match self.common.members.flavour() {
+            Flavour::Dynamic => std::ptr::with_exposed_provenance_mut(offset as usize),
+            _ => self.common.members.directory().me().mapped.pointer.wrapping_offset(offset),
+        }
     }
 
     /// Whether this rank exposes all of a run. `attachments` are those of a dynamic window.

@@ -15,6 +15,7 @@ use crate::protocol::claim::Claim;
 use crate::protocol::flags::Flags;
 use crate::protocol::lock::Lock;
 use crate::protocol::notify::Counter;
+use crate::protocol::offer::Offer;
 use crate::protocol::order::Order;
 use crate::protocol::regions;
 use crate::protocol::standing::Standing;
@@ -32,6 +33,8 @@ pub(super) struct Head {
     pub(super) roll: CachePadded<AtomicU64>,
     /// Only a logged window uses it.
     pub(super) order: CachePadded<Order<AtomicU64>>,
+    /// The owner's, as an origin.
+    pub(super) offer: CachePadded<Offer<AtomicU64>>,
     pub(super) table: CachePadded<regions::Header<AtomicU64>>,
 }
 

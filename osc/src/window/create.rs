@@ -144,6 +144,11 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
         }
         Some(_) => Some(port.network(&survey.placement)?),
     };
+    if let (Some(recollection), Some(network)) = (&survey.recollection, &network)
+        && recollection.roster.network.as_ptr() != Arc::as_ptr(network)
+    {
+        return Err(Error::fabric("the network was closed while the window was being made"));
+    }
     let (heap, me) = (Heap::global()?, Neighbour::me()?);
     inject::reach(Step::Control)?;
     let control = heap.allocate(shape.bytes(), control::ALIGN)?;
@@ -237,6 +242,7 @@ fn directory(
     let mut next_shared = cards[0].shared_offset;
     for (&rank, card) in ranks.iter().zip(cards) {
         let len = survey.extents.of(rank).0;
+        inject::reach(Step::Descriptor)?;
         let remembered = survey.recollection.as_ref().map(|recollection| recollection.processes[node.len()].clone());
         let process = match remembered.or_else(|| survey.meeting.neighbour(rank)) {
             Some(process) => process,

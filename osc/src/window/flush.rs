@@ -147,8 +147,9 @@ fn wait_for_all(busy: Busy<'_>, occasion: Occasion) -> Result<()> {
     outcome
 }
 
+/// Frees the buffers of the operations in these channels.
 #[inline(never)]
-fn complete_locally<'a>(remotes: impl Iterator<Item = Remote<'a>>) -> Result<()> {
+pub(super) fn complete_locally<'a>(remotes: impl Iterator<Item = Remote<'a>>) -> Result<()> {
     let mut loans = SmallVec::<[_; 8]>::new();
     for remote in remotes.filter(|remote| !remote.channel().is_idle()) {
         loans.push((remote, remote.channel().loan()));

@@ -3,6 +3,7 @@
 //! While it is inside, a rank also sets its claim on each neighbour's lock, with no ticket. That is true, and if the rank
 //! dies a taker then cuts it off as any other holder. Loom model: `withdrawal`.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use super::common::Common;
@@ -11,6 +12,7 @@ use super::wait::Wait;
 use crate::Result;
 use crate::protocol::bell::Bell;
 use crate::protocol::claim::LockKind;
+use crate::transport::channel::Channel;
 use crate::transport::driver::Driver;
 
 /// `bell` is rung at the outcome.
@@ -31,10 +33,15 @@ pub(super) fn acquire(common: &Common, tree: &Driver, bell: &Bell<AtomicU64>) ->
     Ok(())
 }
 
-/// For an epoch whose operations are complete.
+/// For an epoch whose operations are complete, or never will be.
 pub(super) fn release(members: &Members, tree: &Driver) {
     set_claims(members, None);
-    tree.unlock_all(members.token());
+    let mut channels = members.peers_with_channels().filter_map(|peer| peer.channel.get());
+    let has_lost_work = |channel: &&Arc<Channel>| channel.severance().is_some() && channel.has_unfinished_work();
+    match channels.find(has_lost_work).and_then(|channel| channel.severance()) {
+        Some(loss) => tree.fail_lock_all(members.token(), loss.clone()),
+        None => tree.unlock_all(members.token()),
+    }
 }
 
 fn set_claims(members: &Members, kind: Option<LockKind>) {

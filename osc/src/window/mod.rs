@@ -14,11 +14,12 @@
 //! | `locks`, `lists`, `fence`, `pscw`, `regions`, `journal` | one kind of state each |
 //! | `core`, `sync`, `together`, `naming`, `query`, `losses` | the window, and its calls other than operations |
 //! | `cut_off`, `timed_locks` | locks with a time-out, and taking one over |
-//! | `apply`, `pending`, `route`, `listing`, `layouts`, `batch`, `access`, `rows`, `notify`, `logged` | operations |
+//! | `apply`, `across`, `pending`, `route`, `listing`, `layouts`, `batch`, `access`, `quick`, `rows`, `notify`, `logged` | operations |
 //! | `watch`, `waking` | waiting for an element, and waking tasks |
 //! | `serve`, `free`, `create`, `recovery` | serving other ranks, and the window's life |
 
 mod access;
+mod across;
 mod apply;
 mod batch;
 mod bids;
@@ -63,6 +64,7 @@ mod poll;
 mod polling;
 mod pscw;
 mod query;
+mod quick;
 mod recovery;
 mod regions;
 mod remap;
@@ -94,6 +96,7 @@ pub use self::lost_users::LostHolder;
 pub use self::peer::Displacement;
 pub use self::peers::{Peers, TrustedAtom};
 pub use self::pending::{Pending, Pendings, Report};
+pub use self::quick::Mapping;
 pub use self::retired::reap;
 pub use self::together::{Purpose, collectively, exclusively_together};
 pub use self::waking::Alarm;

@@ -52,6 +52,17 @@ pub(super) fn count_call(members: &Members, waiting: &Waiting) {
     }
 }
 
+/// The same, unless that would serve anything. Says whether it has.
+#[inline(always)]
+pub(super) fn count_call_unless_due() -> bool {
+    let countdown = countdown();
+    let left = countdown.left.load(Relaxed);
+    if left > 1 {
+        countdown.left.store(left - 1, Relaxed);
+    }
+    left > 1
+}
+
 #[cold]
 #[inline(never)]
 fn serve_a_poller(members: &Members, waiting: &Waiting, countdown: &Countdown) {

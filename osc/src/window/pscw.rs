@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::common::Common;
 use super::control::Part;
-use super::kinds::Assert;
+use super::kinds::{Assert, Flavour};
 use super::members::Members;
 use super::peer::Peer;
 use super::remote::Remote;
@@ -159,14 +159,23 @@ fn complete_bit(seat: usize) -> usize {
 }
 
 /// Tells the targets on other nodes, and completes what is in the group's channels.
+///
+/// MPI asks only that the origin's buffers be free. The wait for the rest is for the sake of errors. So it is left out
+/// where any error ends the job, unless a target could refuse an operation. That saves a third of the messages.
 fn complete_by_messages(common: &Common, targets: &[Rank]) -> Result<()> {
+    let remotes = || peers_of(&common.members, targets).filter_map(|peer| Remote::of(common, peer));
+    let may_be_refused =
+        |remote: Remote<'_>| common.members.flavour() == Flavour::Dynamic && !remote.channel().stays_in_known_regions();
+    let is_quiet = common.leniency.is_on() && !remotes().any(may_be_refused);
+    let closing = if is_quiet { Closing::CompleteQuietly } else { Closing::Complete };
     let mut outcome = Ok(());
     for peer in peers_of(&common.members, targets).filter(|peer| peer.local.is_none()) {
-        let told = Remote::open(common, peer).and_then(|remote| remote.close(Closing::Complete));
+        let told = Remote::open(common, peer).and_then(|remote| remote.close(closing));
         outcome = outcome.and(told.map(drop));
     }
-    let remotes = peers_of(&common.members, targets).filter_map(|peer| Remote::of(common, peer));
-    outcome.and(flush::complete_each(remotes))
+    let needs_no_reply = |remote: &Remote<'_>| is_quiet && remote.peer().local.is_none();
+    outcome = outcome.and(flush::complete_each(remotes().filter(|remote| !needs_no_reply(remote))));
+    outcome.and(flush::complete_locally(remotes().filter(needs_no_reply)))
 }
 
 /// Groups are short, and `extend_from_slice` makes two calls for the shortest.

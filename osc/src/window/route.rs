@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Release;
 use osc_exchange::{COMBINE, Submitted, Touch, Waiter};
 use shm_segment::Place;
 
+use super::across::Crossing;
 use super::core::Core;
 use super::directory::Local;
 use super::flush;
@@ -381,7 +382,7 @@ impl Core {
                 match &peer.local {
                     Some(local)
                         if local.rank != self.common.members.rank()
-                            && copy_across(local, operation, &piece, address) =>
+                            && copy_across(self, local, operation, &piece, address) =>
                     {
                         Ok(())
                     }
@@ -453,7 +454,7 @@ impl Core {
                 }
                 Way::Private(local, address)
                     if local.rank != self.common.members.rank()
-                        && copy_across(local, operation, piece, address.wrapping_add(first)) =>
+                        && copy_across(self, local, operation, piece, address.wrapping_add(first)) =>
                 {
                     return Ok(());
                 }
@@ -563,7 +564,7 @@ pub(super) fn pending_of(peer: &Peer, loan: Loan, report: Report, waiter: Option
 /// # Safety
 /// The local blocks are valid, and the first target block is exposed at `address` of the neighbour.
 #[inline]
-unsafe fn copy_across(local: &Local, operation: &Operation<'_>, piece: &Piece, address: u64) -> bool {
+unsafe fn copy_across(core: &Core, local: &Local, operation: &Operation<'_>, piece: &Piece, address: u64) -> bool {
     let (action, run) = (operation.action, piece.target);
     let touch = Touch { run, writes: action.writes() };
     let ahead = match action {
@@ -579,16 +580,14 @@ unsafe fn copy_across(local: &Local, operation: &Operation<'_>, piece: &Piece, a
         && !operation.peer.channel.get().is_some_and(|channel| channel.would_overtake(touch));
     let Some(pid) = suits.then(|| local.process.pid_for_copies()).flatten() else { return false };
     // A dead neighbour's pid may be another process's by now.
-    let is_done = local.process.is_alive()
+    let is_done = local.process.was_alive_just_now()
         && (0..run.count).all(|index| {
-            let remote = (address as usize).wrapping_add_signed(run.stride * index as isize);
+            let is_outward = matches!(action, Action::Put);
+            let here = if is_outward { piece.origin } else { piece.result }.block(index);
+            let there = (address as usize).wrapping_add_signed(run.stride * index as isize);
+            let block = Crossing { pid, here, there, len: run.len, is_outward };
             // SAFETY: the caller's promise. If the system refuses half way, the mailbox does it all again.
-            unsafe {
-                match action {
-                    Action::Put => shm_segment::copy::write(pid, remote, piece.origin.block(index), run.len).is_ok(),
-                    _ => shm_segment::copy::read(pid, remote, piece.result.block(index), run.len).is_ok(),
-                }
-            }
+            unsafe { core.copy_with_help(operation.peer, local, run.start(index) as u64, block) }
         });
     if is_done {
         meter::went_by(Path::Copy);

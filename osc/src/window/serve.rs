@@ -200,6 +200,7 @@ impl osc_exchange::Window for Server {
             Signal::Post => pscw::receive(self.members(), from, Toggle::Post),
             Signal::Complete => pscw::receive(self.members(), from, Toggle::Complete),
             Signal::Barrier { round, stamp } => self.0.fence.receive(from, round.into(), stamp),
+            Signal::Offer(half) => self.0.take_half(from, half),
             Signal::AllDecided => self.0.locks.all_decided.ring(),
         }
     }

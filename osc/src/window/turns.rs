@@ -61,8 +61,8 @@ pub(super) struct Queued<'a> {
     common: &'a Common,
     owner: &'a Local,
     ticket: Ticket,
-    /// The window's tree, if that may be what keeps this writer waiting, and so has been told.
-    tree: Option<&'a Driver>,
+    /// The window's tree, if that may be what keeps this writer waiting, and its number for the wait.
+    tree: Option<(&'a Driver, u64)>,
 }
 
 impl<'a> Queued<'a> {
@@ -76,9 +76,7 @@ impl<'a> Queued<'a> {
         let is_behind_readers =
             || ticket.kind() == LockKind::Exclusive && owner.control.head().lock.has_proxy_readers();
         let tree = common.members.tree().filter(|_| is_behind_readers());
-        if let Some(tree) = tree {
-            tree.note_writer(common.members.token(), true);
-        }
+        let tree = tree.map(|tree| (tree, tree.add_writer(common.members.token())));
         Self { common, owner, ticket, tree }
     }
 
@@ -124,8 +122,8 @@ impl<'a> Queued<'a> {
             Ok(true) => peer.set_claim(Some(self.ticket.kind())),
             _ => self.lock().withdraw(self.ticket, || peer.set_claim(None)),
         }
-        if let Some(tree) = self.tree {
-            tree.note_writer(self.common.members.token(), false);
+        if let Some((tree, number)) = self.tree {
+            tree.remove_writer(self.common.members.token(), number);
         }
         outcome
     }

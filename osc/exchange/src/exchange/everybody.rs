@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use super::agenda::{RETRY, WATCH_TICK};
-use super::branch::Branch;
-use super::hosted::Stage;
+use super::branch::{Branch, Writer};
+use super::hosted::{LockUsers, Stage};
 use super::state::Exchange;
 use crate::host::{Buffer, LockMode, Signal, Window};
 use crate::ids::{Rank, Token};
@@ -29,7 +29,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         match branch.lock_all.caller() {
             Caller::Waiting => None,
             Caller::Inside => Some(Ok(())),
-            Caller::Outside => branch.broken.clone().map(Err),
+            Caller::Outside | Caller::Failed => branch.broken.clone().map(Err),
         }
     }
 
@@ -38,10 +38,27 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         self.change_lock_all(token, |lock_all, _| lock_all.leave());
     }
 
-    /// Says that a thread of this rank has begun, or ceased, to wait for an exclusive lock outside the exchange.
-    pub fn note_writer(&mut self, token: Token, is_waiting: bool) {
+    /// Ends a `lock_all` whose operations may yet land at a target that it has lost. That breaks the tree, so that the
+    /// target's lock is not released as if all were well.
+    pub fn fail_lock_all(&mut self, token: Token, loss: Loss) {
+        self.break_tree(token, loss);
+        self.change_lock_all(token, |lock_all, _| lock_all.fail());
+    }
+
+    /// Says that a thread of this rank waits for an exclusive lock outside the exchange. Gives a number for that wait.
+    pub fn add_writer(&mut self, token: Token) -> u64 {
+        let Some(branch) = self.branch(token) else { return 0 };
+        branch.own_waits += 1;
+        let number = branch.own_waits;
+        branch.own_writers.push(number);
+        self.advance_tree(token);
+        number
+    }
+
+    /// Says that it has ended.
+    pub fn remove_writer(&mut self, token: Token, number: u64) {
         let Some(branch) = self.branch(token) else { return };
-        branch.own_writers = if is_waiting { branch.own_writers + 1 } else { branch.own_writers - 1 };
+        branch.own_writers.retain(|&other| other != number);
         self.advance_tree(token);
     }
 
@@ -68,7 +85,12 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
                 branch.askers.push(from);
                 self.break_tree(token, loss);
             }
-            (Note::Outside, _) => branch.inquiry.iter_mut().for_each(|inquiry| inquiry.note_answer(from)),
+            (Note::Outside(children), _) => {
+                if let Some(inquiry) = &mut branch.inquiry {
+                    inquiry.note_outside(from);
+                    Shape::of(from, branch.ranks).children_in(children).for_each(|child| inquiry.note_outside(child));
+                }
+            }
             (_, None) => {}
             (Note::Broken(loss), Some(_)) => self.break_tree(token, loss),
             (Note::Watch, Some(edge)) => self.renew_lookout(token, Some(edge)),
@@ -77,7 +99,11 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         self.advance_tree(token);
     }
 
-    fn change_lock_all(&mut self, token: Token, change: impl FnOnce(&mut LockAll<W::Ticket>, &mut Around<'_, W>)) {
+    fn change_lock_all(
+        &mut self,
+        token: Token,
+        change: impl FnOnce(&mut LockAll<W::Ticket, Writer>, &mut Around<'_, W>),
+    ) {
         if self.branch(token).is_some() {
             self.run_lock_all(token, change);
             self.advance_tree(token);
@@ -85,10 +111,16 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     }
 
     /// For a window that has a branch.
-    fn run_lock_all(&mut self, token: Token, call: impl FnOnce(&mut LockAll<W::Ticket>, &mut Around<'_, W>)) {
+    fn run_lock_all(&mut self, token: Token, call: impl FnOnce(&mut LockAll<W::Ticket, Writer>, &mut Around<'_, W>)) {
         let hosted = self.hosted(token);
         let (Stage::Open(window), Some(branch)) = (&hosted.stage, &mut hosted.branch) else { return };
-        let mut around = Around { window, shape: &branch.shape, notes: Vec::new() };
+        let mut around = Around {
+            window,
+            shape: &branch.shape,
+            users: &hosted.lock,
+            own_writers: &branch.own_writers,
+            notes: Vec::new(),
+        };
         let was_waiting = branch.lock_all.caller() == Caller::Waiting;
         call(&mut branch.lock_all, &mut around);
         if was_waiting && branch.lock_all.caller() != Caller::Waiting {
@@ -138,9 +170,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
             self.break_tree(token, loss);
         }
 
-        let hosted = self.hosted(token);
-        let writer_waits = hosted.lock.has_queue() || hosted.branch.as_ref().is_some_and(|it| it.own_writers != 0);
-        self.run_lock_all(token, |lock_all, around| lock_all.advance(writer_waits, around));
+        self.run_lock_all(token, |lock_all, around| lock_all.advance(around));
         self.answer_askers(token);
         self.end_inquiry(token);
 
@@ -188,14 +218,18 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         }
         let Some(branch) = self.branch(token) else { return false };
         let is_on_lookout = branch.broken.is_none() && branch.lookout.goes_on(now, period);
-        let mut watched = Vec::from_iter(branch.inquiry.iter().flat_map(Inquiry::awaited));
-        if is_on_lookout {
-            watched.extend(branch.shape.edges().map(|(_, rank)| rank));
-        }
+        let asked = Vec::from_iter(branch.inquiry.iter().flat_map(Inquiry::awaited));
+        let edges = Vec::from_iter(branch.shape.edges().filter(|_| is_on_lookout).map(|(_, rank)| rank));
         let has_a_lock = branch.lock_all.holds_own_lock() || branch.lock_all.awaits_own_lock();
-        for rank in watched {
-            if let Ok(id) = self.channel_for_notes(token, rank) {
+        for &rank in edges.iter().chain(&asked) {
+            let Ok(id) = self.channel_for_notes(token, rank) else { continue };
+            if !self.channels[id].is_for_notes_only {
                 self.watch(id, now);
+            } else if self.window_of(id).is_some_and(|window| window.neighbour_is_gone(rank)) {
+                self.sever(id, Loss::Rank(rank));
+            } else if edges.contains(&rank) && self.is_silent(id, now) {
+                // It cannot be cut off from its node's memory, so an inquiry must still be able to hear from it.
+                self.break_tree(token, Loss::Rank(rank));
             }
         }
         self.advance_tree(token);
@@ -216,11 +250,12 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     }
 
     fn answer_askers(&mut self, token: Token) {
-        let Some(branch) = self.branch(token).filter(|branch| branch.lock_all.caller() == Caller::Outside) else {
+        let Some(branch) = self.branch(token).filter(|branch| branch.lock_all.caller() != Caller::Inside) else {
             return;
         };
+        let children = branch.lock_all.children_outside();
         for rank in std::mem::take(&mut branch.askers) {
-            self.send_note(token, rank, Note::Outside);
+            self.send_note(token, rank, Note::Outside(children));
         }
     }
 
@@ -231,7 +266,10 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
             // What is left of the tree has released it.
             branch.inquiry = None;
         }
-        let is_outside = branch.lock_all.caller() == Caller::Outside;
+        if let Some(inquiry) = &mut branch.inquiry {
+            branch.shape.children_in(branch.lock_all.children_outside()).for_each(|child| inquiry.note_outside(child));
+        }
+        let is_outside = branch.lock_all.caller() != Caller::Inside;
         let Some(inquiry) = branch.inquiry.take_if(|inquiry| is_outside && inquiry.has_ended()) else { return };
         branch.lock_all.disown_lock();
         match inquiry.into_lost() {
@@ -241,14 +279,17 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     }
 }
 
-struct Around<'a, W> {
+struct Around<'a, W: Window> {
     window: &'a W,
     shape: &'a Shape,
+    users: &'a LockUsers<W::Ticket>,
+    own_writers: &'a [u64],
     notes: Vec<(Rank, Note)>,
 }
 
 impl<W: Window> Surroundings for Around<'_, W> {
     type Ticket = W::Ticket;
+    type Writer = Writer;
 
     fn request(&mut self) -> W::Ticket {
         self.window.request_lock(LockMode::Shared)
@@ -276,6 +317,23 @@ impl<W: Window> Surroundings for Around<'_, W> {
 
     fn release(&mut self) {
         self.window.release_lock(LockMode::Shared);
+    }
+
+    fn writers(&self) -> Vec<Writer> {
+        let own = self.own_writers.iter().copied().map(Writer::Own);
+        let parked = self.users.waiting.iter().copied().map(Writer::Parked);
+        let bidders = self.users.bidders.iter().map(|bidder| Writer::Bidder(bidder.channel, bidder.serial));
+        own.chain(parked).chain(bidders).collect()
+    }
+
+    fn is_waiting(&self, writer: Writer) -> bool {
+        match writer {
+            Writer::Own(number) => self.own_writers.contains(&number),
+            Writer::Parked(channel) => self.users.waiting.contains(&channel),
+            Writer::Bidder(channel, serial) => {
+                self.users.bidders.iter().any(|it| (it.channel, it.serial) == (channel, serial))
+            }
+        }
     }
 
     fn tell(&mut self, to: Edge, note: Note) {

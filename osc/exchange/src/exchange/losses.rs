@@ -60,10 +60,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     }
 
     /// Looks at a rank, and makes it speak if it is time.
-    fn is_silent(&mut self, id: ChannelId, now: Duration) -> bool {
-        if self.channels[id].is_for_notes_only {
-            return self.window_of(id).is_none_or(|window| window.neighbour_is_gone(self.channels[id].rank));
-        }
+    pub(super) fn is_silent(&mut self, id: ChannelId, now: Duration) -> bool {
         let channel = &mut self.channels[id];
         let peer = channel.peer;
         let stream = &mut self.peers.get(peer).stream;

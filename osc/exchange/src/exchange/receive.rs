@@ -196,6 +196,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
                 };
                 self.take_note(address.token, from, note);
             }
+            Message::Offer(half) => self.pass_signal(id, Signal::Offer(half)),
             Message::Post => self.pass_signal(id, Signal::Post),
             Message::Barrier(round, stamp) => self.pass_signal(id, Signal::Barrier { round, stamp }),
             // The channel exists now, so its rank will hear if this one gives up.

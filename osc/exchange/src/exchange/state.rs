@@ -180,6 +180,11 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         self.channels.get(channel).is_some_and(|channel| channel.origin.would_be_overtaken_by(touch))
     }
 
+    /// Whether the target has said that it exposes all that the channel's unfinished operations touch.
+    pub fn stays_in_known_regions(&self, channel: ChannelId) -> bool {
+        self.channels.get(channel).is_some_and(|channel| channel.origin.stays_in_known_regions())
+    }
+
     /// Whether the medium has a caller's buffer. Nothing else has one once the channel is severed.
     pub fn transfers_hold_a_buffer(&self, channel: ChannelId) -> bool {
         self.channels.get(channel).is_some_and(|channel| channel.origin.transfers_hold_a_buffer())

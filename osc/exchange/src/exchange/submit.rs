@@ -1,7 +1,7 @@
 //! What this process's own calls ask of an [`Exchange`].
 
 use super::state::Exchange;
-use crate::host::{Buffer, LockMode, Window};
+use crate::host::{Buffer, Half, LockMode, Window};
 use crate::ids::{ChannelId, Lookup, Number, Rank, Revocation, Token};
 use crate::operation::{List, Logged, Operation, Rejected, Submitted};
 use crate::origin::{Closing, Origin, Reclaim, Stock, Urgency};
@@ -120,6 +120,11 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
     /// Brings a stamp to a round of a barrier, likewise.
     pub fn arrive(&mut self, channel: ChannelId, round: u8, stamp: u64) -> Result<(), Rejected> {
         self.signal(channel, &Message::Barrier(round, stamp))
+    }
+
+    /// Offers the rank a share in a copy, likewise.
+    pub fn offer(&mut self, channel: ChannelId, half: Half) -> Result<(), Rejected> {
+        self.signal(channel, &Message::Offer(half))
     }
 
     /// Asks for the key of the region at `start` back. The window must give it out no more.

@@ -21,6 +21,8 @@ pub enum Closing {
     Unlock,
     /// Ends the access epoch of a start.
     Complete,
+    /// The same, for an origin that will not wait for it. It asks for no reply.
+    CompleteQuietly,
     /// Adds one to a counter, unless the access to `len` bytes at `offset` has been refused. It asks for no reply.
     #[allow(missing_docs, reason = "see above")]
     Notify { counter: u32, offset: u64, len: usize },
@@ -95,6 +97,10 @@ impl<B: Buffer> Origin<B> {
         }
         if run.len > stock.config.capacity() {
             return Way::Direct;
+        }
+        let follows_work = self.ledger.completed() < self.ledger.issued();
+        if follows_work && stock.config.transfers.is_some_and(|limits| run.len <= limits.gathered) {
+            return Way::Messages;
         }
         // A message can carry many blocks, a lock or a notification, and follows other records with no wait.
         let touch = action.touch(run);
@@ -193,7 +199,7 @@ impl<B: Buffer> Origin<B> {
 
     pub(crate) fn close(&mut self, closing: Closing, stock: &mut Stock<B>) -> Result<Number, Rejected> {
         let record = match closing {
-            Closing::Unlock | Closing::Complete => None,
+            Closing::Unlock | Closing::Complete | Closing::CompleteQuietly => None,
             Closing::Notify { counter, offset, len } => Some(Record::Notify { counter, offset, len }),
             Closing::Arrive(stamp) => Some(Record::Arrive(stamp)),
         };
@@ -207,8 +213,9 @@ impl<B: Buffer> Origin<B> {
         }
         request.after = After::All;
         request.steps.unlock = closing == Closing::Unlock;
-        request.steps.complete = closing == Closing::Complete;
-        self.seal(if matches!(closing, Closing::Notify { .. }) { Reason::Notification } else { Reason::Wanted }, stock);
+        request.steps.complete = matches!(closing, Closing::Complete | Closing::CompleteQuietly);
+        let is_quiet = matches!(closing, Closing::Notify { .. } | Closing::CompleteQuietly);
+        self.seal(if is_quiet { Reason::Notification } else { Reason::Wanted }, stock);
         Ok(number)
     }
 

@@ -3,6 +3,7 @@
 //! A revoked key is forgotten at once, but given back only when the transfers that had started by then have ended.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::host::Key;
 use crate::ids::{Lookup, Revocation};
@@ -37,6 +38,17 @@ impl Keys {
     #[inline]
     pub(super) fn for_transfer(&self, offset: u64, len: usize) -> Option<Key> {
         self.find(offset).filter(|key| key.registered != 0 && key.covers(offset, len)).copied()
+    }
+
+    /// The stretches of offsets that lie in no known region. Some may be empty.
+    pub(super) fn gaps(&self) -> impl Iterator<Item = Range<u64>> {
+        let starts = self.by_start.keys().copied().chain([isize::MAX as u64]);
+        let ends = std::iter::once(0).chain(self.by_start.values().map(|key| key.start + key.len));
+        ends.zip(starts).map(|(end, start)| end..start)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.by_start.len()
     }
 
     /// Whether it is worth asking for the key at `offset` in passing.

@@ -1,5 +1,7 @@
 //! An origin's state, and how its work ends. `intake` adds work, and `dispatch` sends it.
 
+use std::ops::Range;
+
 use super::batch::Batch;
 use super::faults::Faults;
 use super::flights::Flights;
@@ -13,7 +15,7 @@ use crate::host::{Buffer, Key, Transfer};
 use crate::ids::{ChannelId, Lookup, Number, Revocation, TransferId};
 use crate::limits::Regions;
 use crate::operation::{Asker, Fault};
-use crate::run::Touch;
+use crate::run::{Run, Touch};
 
 /// How much a reclaim may copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -246,6 +248,16 @@ impl<B: Buffer> Origin<B> {
             self.requests().any(|request| request.conflicts_with(&block))
                 || self.works().any(|work| work.conflicts_with(&block))
         })
+    }
+
+    /// Whether all unfinished work lies in regions whose keys are known. With many of those it does not look.
+    pub(crate) fn stays_in_known_regions(&self) -> bool {
+        const MOST_KEYS: usize = 16;
+        let is_touched = |gap: Range<u64>| {
+            let run = Run::block(gap.start as isize, (gap.end - gap.start) as usize);
+            self.would_be_overtaken_by(Touch { run, writes: true })
+        };
+        self.keys.len() <= MOST_KEYS && !self.keys.gaps().filter(|gap| !gap.is_empty()).any(is_touched)
     }
 
     fn requests(&self) -> impl Iterator<Item = &Request<B>> {

@@ -6,8 +6,10 @@
 //! - **No deadlock.** A rank waits for its lock only while all lower ranks hold theirs and no higher one does, as a
 //!   caller that took them one by one would. A subtree is first tried at once, and walked only if that fails. So a rank
 //!   is tried at most [`FAN_OUT`](super::FAN_OUT) times for each of its ancestors.
-//! - **Writers do not starve.** While one waits, the root hands out no passes.
-//! - **Callers do not starve.** The locks serve in order, and all who want a pass when the last is taken get one.
+//! - **Writers do not starve.** A rank takes those that wait in its subtree as a group, and starts a new group only when
+//!   they have all gone. The root hands out passes only between two groups.
+//! - **Callers do not starve.** They wait for no writer that comes after that group, and the locks serve in order. All who
+//!   want a pass when the last lock is taken get one.
 //!
 //! A broken tree takes no more locks and hands out no more passes, but still takes them back. Model: `model`.
 
@@ -17,6 +19,8 @@ use super::shape::Edge;
 /// This rank's lock, and the way to the ranks next to it.
 pub(crate) trait Surroundings {
     type Ticket: Copy;
+    /// Names one wait of a writer.
+    type Writer: Copy;
 
     /// Joins the queue as a reader.
     fn request(&mut self) -> Self::Ticket;
@@ -25,6 +29,9 @@ pub(crate) trait Surroundings {
     /// Takes it as a reader if that needs no wait.
     fn try_lock(&mut self) -> bool;
     fn release(&mut self);
+    /// Those that wait at this rank's lock, or are of this rank.
+    fn writers(&self) -> Vec<Self::Writer>;
+    fn is_waiting(&self, writer: Self::Writer) -> bool;
     fn tell(&mut self, to: Edge, note: Note);
 }
 
@@ -34,6 +41,8 @@ pub(crate) enum Caller {
     Outside,
     Waiting,
     Inside,
+    /// It has left with operations that may yet land, so it keeps its pass for good.
+    Failed,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,32 +64,43 @@ enum Locks {
     Held,
 }
 
+/// A child's present group of writers.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+enum Writers {
+    #[default]
+    None,
+    /// It will be part of its parent's next group.
+    Later,
+    InTheGroup,
+}
+
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Child {
     locks: Locks,
     wants_a_pass: bool,
     /// Those that it has not given back.
     passes: u64,
-    has_writers: bool,
+    writers: Writers,
 }
 
 /// One rank's part. After any change, call [`Self::advance`].
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct LockAll<T> {
+pub(crate) struct LockAll<T, K> {
     is_root: bool,
     caller: Caller,
     own_lock: OwnLock<T>,
     /// Of this rank's whole subtree.
     locks: Locks,
     children: Vec<Child>,
-    /// What the parent knows: that a pass is wanted, how many it has lent, and that writers wait.
+    /// This rank's own part of its group of writers, if it has a group.
+    group: Option<Vec<K>>,
+    /// What the parent knows: that a pass is wanted, and how many it has lent.
     has_asked: bool,
     passes: u64,
-    has_told_of_writers: bool,
     is_broken: bool,
 }
 
-impl<T: Copy> LockAll<T> {
+impl<T: Copy, K: Copy> LockAll<T, K> {
     pub(crate) fn new(is_root: bool, children: usize) -> Self {
         Self {
             is_root,
@@ -90,7 +110,7 @@ impl<T: Copy> LockAll<T> {
             children: vec![Child::default(); children],
             has_asked: false,
             passes: 0,
-            has_told_of_writers: false,
+            group: None,
             is_broken: false,
         }
     }
@@ -119,15 +139,26 @@ impl<T: Copy> LockAll<T> {
         self.caller = Caller::Outside;
     }
 
+    /// For one that is inside a tree that has broken.
+    pub(crate) fn fail(&mut self) {
+        debug_assert!(self.is_broken && self.caller == Caller::Inside);
+        self.caller = Caller::Failed;
+    }
+
+    /// A bit for each child that has no pass.
+    pub(crate) fn children_outside(&self) -> u8 {
+        self.children.iter().rev().fold(0, |mask, child| mask << 1 | u8::from(child.passes == 0))
+    }
+
     /// Takes a note of this protocol. One that comes from the wrong side, or too late, is ignored.
-    pub(crate) fn hear(&mut self, from: Edge, note: &Note, around: &mut impl Surroundings<Ticket = T>) {
+    pub(crate) fn hear(&mut self, from: Edge, note: &Note, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         match from {
             Edge::Parent => self.hear_parent(note, around),
             Edge::Child(index) => self.children[index].hear(note),
         }
     }
 
-    fn hear_parent(&mut self, note: &Note, around: &mut impl Surroundings<Ticket = T>) {
+    fn hear_parent(&mut self, note: &Note, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         let may_start = self.locks == Locks::Free && !self.is_broken;
         match note {
             Note::Take if may_start => self.start_taking(around),
@@ -143,7 +174,7 @@ impl<T: Copy> LockAll<T> {
     }
 
     /// Hears that the tree has broken.
-    pub(crate) fn break_off(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    pub(crate) fn break_off(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         self.is_broken = true;
         if self.caller == Caller::Waiting {
             self.caller = Caller::Outside;
@@ -160,11 +191,11 @@ impl<T: Copy> LockAll<T> {
         self.own_lock = OwnLock::Free;
     }
 
-    /// Does all that can be done now. `writer_waits` says whether one does so at this rank's lock, or is this rank.
-    pub(crate) fn advance(&mut self, writer_waits: bool, around: &mut impl Surroundings<Ticket = T>) {
-        let has_writers = self.children.iter().any(|child| child.has_writers);
+    /// Does all that can be done now.
+    pub(crate) fn advance(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
+        self.follow_writers(around);
         if self.is_root {
-            self.govern(has_writers || writer_waits, around);
+            self.govern(around);
         }
         match self.locks {
             Locks::Trying => self.go_on_trying(around),
@@ -172,12 +203,39 @@ impl<T: Copy> LockAll<T> {
             Locks::Free | Locks::Refused | Locks::Held => {}
         }
         if !self.is_root {
-            self.report(has_writers || writer_waits && self.holds_own_lock(), around);
+            self.report(around);
         }
     }
 
-    fn govern(&mut self, has_writers: bool, around: &mut impl Surroundings<Ticket = T>) {
-        if self.locks == Locks::Held && !has_writers {
+    fn follow_writers(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
+        let holds_own_lock = self.holds_own_lock();
+        if let Some(own) = &mut self.group {
+            while own.pop_if(|writer| !(holds_own_lock && around.is_waiting(*writer))).is_some() {}
+            if !own.is_empty() || self.children.iter().any(|child| child.writers == Writers::InTheGroup) {
+                return;
+            }
+            self.group = None;
+            match self.is_root {
+                true if self.locks == Locks::Held => self.admit(around),
+                true => {}
+                false => around.tell(Edge::Parent, Note::Writers(false)),
+            }
+        }
+        let own = if holds_own_lock { around.writers() } else { Vec::new() };
+        if own.is_empty() && self.children.iter().all(|child| child.writers == Writers::None) {
+            return;
+        }
+        self.group = Some(own);
+        for child in self.children.iter_mut().filter(|child| child.writers == Writers::Later) {
+            child.writers = Writers::InTheGroup;
+        }
+        if !self.is_root {
+            around.tell(Edge::Parent, Note::Writers(true));
+        }
+    }
+
+    fn govern(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
+        if self.locks == Locks::Held && self.group.is_none() {
             self.admit(around);
         }
         if self.locks == Locks::Held && !self.anybody_is_inside() {
@@ -188,11 +246,7 @@ impl<T: Copy> LockAll<T> {
         }
     }
 
-    fn report(&mut self, has_writers: bool, around: &mut impl Surroundings<Ticket = T>) {
-        if has_writers != self.has_told_of_writers {
-            self.has_told_of_writers = has_writers;
-            around.tell(Edge::Parent, Note::Writers(has_writers));
-        }
+    fn report(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         if self.anybody_wants_a_pass() && !self.has_asked {
             self.has_asked = true;
             around.tell(Edge::Parent, Note::Want);
@@ -207,10 +261,10 @@ impl<T: Copy> LockAll<T> {
     }
 
     fn anybody_is_inside(&self) -> bool {
-        self.caller == Caller::Inside || self.children.iter().any(|child| child.passes != 0)
+        matches!(self.caller, Caller::Inside | Caller::Failed) || self.children.iter().any(|child| child.passes != 0)
     }
 
-    fn admit(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn admit(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         if self.is_broken {
             return;
         }
@@ -224,7 +278,7 @@ impl<T: Copy> LockAll<T> {
         }
     }
 
-    fn start_trying(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn start_trying(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         if !around.try_lock() {
             return around.tell(Edge::Parent, Note::Refused);
         }
@@ -233,7 +287,7 @@ impl<T: Copy> LockAll<T> {
         self.try_children_from(0, around);
     }
 
-    fn go_on_trying(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn go_on_trying(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         if self.awaits_a_child() {
             return;
         }
@@ -244,12 +298,12 @@ impl<T: Copy> LockAll<T> {
         around.tell(Edge::Parent, Note::Refused);
     }
 
-    fn start_taking(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn start_taking(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         self.own_lock = OwnLock::Waiting(around.request());
         self.locks = Locks::Taking;
     }
 
-    fn go_on_taking(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn go_on_taking(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         if let OwnLock::Waiting(ticket) = self.own_lock {
             if !around.is_granted(ticket) {
                 return;
@@ -270,7 +324,7 @@ impl<T: Copy> LockAll<T> {
         }
     }
 
-    fn finish(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn finish(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         self.locks = Locks::Held;
         if !self.is_root {
             return around.tell(Edge::Parent, Note::Taken);
@@ -286,14 +340,14 @@ impl<T: Copy> LockAll<T> {
         self.children.iter().any(|child| matches!(child.locks, Locks::Trying | Locks::Taking))
     }
 
-    fn try_children_from(&mut self, first: usize, around: &mut impl Surroundings<Ticket = T>) {
+    fn try_children_from(&mut self, first: usize, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         for (index, child) in self.children.iter_mut().enumerate().skip(first) {
             child.locks = Locks::Trying;
             around.tell(Edge::Child(index), Note::Try);
         }
     }
 
-    fn release_children_from(&mut self, first: usize, around: &mut impl Surroundings<Ticket = T>) {
+    fn release_children_from(&mut self, first: usize, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         for (index, child) in self.children.iter_mut().enumerate().skip(first) {
             if !matches!(std::mem::take(&mut child.locks), Locks::Free | Locks::Refused) {
                 around.tell(Edge::Child(index), Note::Release);
@@ -301,7 +355,7 @@ impl<T: Copy> LockAll<T> {
         }
     }
 
-    fn let_go(&mut self, around: &mut impl Surroundings<Ticket = T>) {
+    fn let_go(&mut self, around: &mut impl Surroundings<Ticket = T, Writer = K>) {
         match std::mem::replace(&mut self.own_lock, OwnLock::Free) {
             OwnLock::Free => {}
             OwnLock::Waiting(ticket) => around.withdraw(ticket),
@@ -319,7 +373,8 @@ impl Child {
             (Note::Refused, Locks::Trying) => self.locks = Locks::Refused,
             (Note::Want, _) => self.wants_a_pass = true,
             (&Note::Done(passes), _) => self.passes = self.passes.saturating_sub(passes),
-            (&Note::Writers(has_writers), _) => self.has_writers = has_writers,
+            (Note::Writers(true), _) => self.writers = Writers::Later,
+            (Note::Writers(false), _) => self.writers = Writers::None,
             _ => {}
         }
     }

@@ -43,7 +43,7 @@ impl Setting {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct State {
-    ranks: Vec<LockAll<()>>,
+    ranks: Vec<LockAll<(), User>>,
     queues: Vec<VecDeque<User>>,
     /// By sender and receiver.
     notes: BTreeMap<(usize, usize), VecDeque<Note>>,
@@ -62,6 +62,7 @@ struct Around<'a> {
 
 impl Surroundings for Around<'_> {
     type Ticket = ();
+    type Writer = User;
 
     fn request(&mut self) {
         assert!(!self.queue.contains(&User::Tree), "a rank asks for its lock twice");
@@ -88,6 +89,14 @@ impl Surroundings for Around<'_> {
         assert_eq!(self.queue.pop_front(), Some(User::Tree));
     }
 
+    fn writers(&self) -> Vec<User> {
+        self.queue.iter().skip(1).copied().filter(|&user| user != User::Tree).collect()
+    }
+
+    fn is_waiting(&self, writer: User) -> bool {
+        self.writers().contains(&writer)
+    }
+
     fn tell(&mut self, to: Edge, note: Note) {
         let to = match to {
             Edge::Parent => self.setting.parent(self.rank).unwrap(),
@@ -111,12 +120,16 @@ impl State {
     }
 
     /// The state after a rank has made a call, and advanced.
-    fn after(&self, setting: &Setting, rank: usize, call: impl FnOnce(&mut LockAll<()>, &mut Around<'_>)) -> Self {
+    fn after(
+        &self,
+        setting: &Setting,
+        rank: usize,
+        call: impl FnOnce(&mut LockAll<(), User>, &mut Around<'_>),
+    ) -> Self {
         let mut next = self.clone();
-        let writer_waits = self.queues[rank].iter().skip(1).any(|&user| user != User::Tree);
         let mut around = Around { setting, rank, queue: &mut next.queues[rank], notes: &mut next.notes };
         call(&mut next.ranks[rank], &mut around);
-        next.ranks[rank].advance(writer_waits, &mut around);
+        next.ranks[rank].advance(&mut around);
         next
     }
 
@@ -173,7 +186,7 @@ impl State {
                     next.push(entered);
                 }
                 Caller::Inside => next.push(self.after(setting, rank, |lock_all, _| lock_all.leave())),
-                Caller::Outside | Caller::Waiting => {}
+                Caller::Outside | Caller::Waiting | Caller::Failed => {}
             }
         }
         next.retain(|state| state != self);
@@ -282,5 +295,29 @@ fn a_caller_waits_behind_a_writer_just_as_long_as_that_waits() {
         }
         state.queues[place].retain(|&user| user == User::Tree);
         assert_eq!(settle(setting, state).ranks[3].caller(), Caller::Inside);
+    }
+}
+
+#[test]
+fn writers_that_give_up_and_come_again_keep_a_caller_out_only_beside_one_that_stays() {
+    for stays in [false, true] {
+        let setting = &Setting { parents: &[0, 1, 0], calls: &[0; 4], ..QUIET };
+        let enter = |state: &State, rank| settle(setting, state.after(setting, rank, |lock_all, _| lock_all.enter()));
+        let mut state = enter(&State::new(setting), 0);
+        let serial = std::cell::Cell::new(0);
+        // One writer takes the place of another with no moment between them.
+        let retry = |mut state: State| {
+            for place in [1, 2, 3] {
+                state.queues[place].retain(|&user| matches!(user, User::Tree | User::Writer(usize::MAX)));
+                state.queues[place].push_back(User::Writer(serial.replace(serial.get() + 1)));
+                state = settle(setting, state);
+            }
+            state
+        };
+        state = retry(state);
+        state.queues[2].extend(stays.then_some(User::Writer(usize::MAX)));
+        state = enter(&retry(retry(retry(state))), 3);
+        assert_eq!(state.ranks[3].caller(), Caller::Waiting);
+        assert_eq!(retry(retry(state)).ranks[3].caller(), if stays { Caller::Waiting } else { Caller::Inside });
     }
 }

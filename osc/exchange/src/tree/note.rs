@@ -21,7 +21,7 @@ pub enum Note {
     Pass,
     /// To the parent: nobody in the subtree is inside any more, and this many passes come back.
     Done(u64),
-    /// To the parent: whether a writer in the subtree is being kept waiting.
+    /// To the parent: writers in the subtree are being kept waiting, or those that were at the last such note have gone.
     Writers(bool),
     /// Somebody on the sender's side is waiting, so the ranks on the other side are to be watched for a while.
     Watch,
@@ -29,6 +29,6 @@ pub enum Note {
     Broken(Loss),
     /// To any rank: the tree has broken, so say when you are outside.
     Ask(Loss),
-    /// The answer: the sender is outside for good.
-    Outside,
+    /// The answer: the sender is outside for good, and so is each child that has a bit here.
+    Outside(u8),
 }

@@ -42,6 +42,11 @@ impl Shape {
         self.children.len()
     }
 
+    /// The children that have a bit in `mask`.
+    pub(crate) fn children_in(&self, mask: u8) -> impl Iterator<Item = Rank> {
+        self.children.iter().enumerate().filter(move |(index, _)| mask >> index & 1 != 0).map(|(_, &rank)| rank)
+    }
+
     pub(crate) fn edges(&self) -> impl Iterator<Item = (Edge, Rank)> {
         let children = self.children.iter().enumerate().map(|(index, &rank)| (Edge::Child(index), rank));
         self.parent.map(|rank| (Edge::Parent, rank)).into_iter().chain(children)

@@ -8,7 +8,7 @@ use super::note;
 use super::packet::PACKET;
 use super::record::check_request;
 use crate::bid::{Answer, Bid};
-use crate::host::{Key, LockMode, LostUser};
+use crate::host::{Half, Key, LockMode, LostUser};
 use crate::ids::{Rank, Revocation, Token};
 use crate::loss::Loss;
 use crate::tree::Note;
@@ -86,6 +86,8 @@ pub enum Message<'a> {
     NewKey(Revocation, Key),
     /// A step in the window's tree.
     Tree(Note),
+    /// The receiver may take a share in a copy.
+    Offer(Half),
 }
 
 #[derive(Clone, Copy, NoUninit, CheckedBitPattern)]
@@ -104,7 +106,8 @@ enum Purpose {
     Revoke,
     Revoked,
     KeysReturned,
-    Tree = 250,
+    Offer = 249,
+    Tree,
     NewKey,
     Bid,
     Answer,
@@ -197,6 +200,7 @@ impl<'a> Message<'a> {
             Purpose::Withdraw | Purpose::CutOff if !body.is_empty() => return None,
             Purpose::Withdraw => Self::Withdraw,
             Purpose::CutOff => Self::CutOff,
+            Purpose::Offer => Self::Offer(whole(body)?),
             Purpose::Tree => Self::Tree(note::decode(detail, body)?),
         };
         Some((Address { token, source }, message))
@@ -226,6 +230,7 @@ impl<'a> Message<'a> {
             Self::Withdraw => (Purpose::Withdraw, 0),
             Self::CutOff => (Purpose::CutOff, 0),
             Self::NewKey(..) => (Purpose::NewKey, 0),
+            Self::Offer(_) => (Purpose::Offer, 0),
             Self::Tree(ref note) => (Purpose::Tree, note::detail_of(note)),
         };
         let header = Header { token, source, purpose, detail, padding: [0; 2] };
@@ -237,6 +242,7 @@ impl<'a> Message<'a> {
                 out.extend_from_slice(&word.to_ne_bytes())
             }
             Self::Answer(serial, answer) => encode_answer(*serial, answer, out),
+            Self::Offer(half) => out.extend_from_slice(bytemuck::bytes_of(half)),
             Self::Tree(note) => note::encode(note, out),
             Self::Withdraw | Self::CutOff => {}
             Self::NewKey(revocation, key) => {
@@ -331,7 +337,8 @@ mod tests {
             Message::CutOff,
             Message::Tree(Note::Take),
             Message::Tree(Note::Writers(true)),
-            Message::Tree(Note::Outside),
+            Message::Tree(Note::Outside(5)),
+            Message::Offer(Half { serial: 4, offset: 1, len: 2, address: 3, is_put: 1 }),
             Message::Tree(Note::Done(3)),
             Message::Tree(Note::Broken(Loss::Rank(1))),
             Message::Tree(Note::Ask(Loss::Rank(2))),

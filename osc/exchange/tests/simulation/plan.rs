@@ -142,6 +142,7 @@ impl Plan {
 fn choose_config(random: &mut Random) -> Config {
     let delivery = if random.percent(78) { Delivery::Lossy } else { Delivery::Reliable };
     let transfers = Transfers {
+        gathered: random.pick(&[0, 0, 3000, 20_000]),
         longest: random.pick(&[200, 1000, 4096, 1 << 14]),
         copied: random.pick(&[0, 64, 512, 3000]),
         in_flight: random.pick(&[1, 2000, 1 << 15]),

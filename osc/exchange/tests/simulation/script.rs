@@ -1,6 +1,6 @@
 //! The programs of a window's threads. They are correct programs: none can deadlock by itself.
 
-use osc_exchange::{Bid, LockMode, Lookup, Regions, Signal};
+use osc_exchange::{Bid, Half, LockMode, Lookup, Regions, Signal};
 
 use crate::memory::Place;
 use crate::operations::Style;
@@ -357,6 +357,8 @@ impl Author<'_> {
         if self.random.percent(70) {
             self.burst(target, Place::Lane(self.rank), Style::Any);
         }
+        let offer = Signal::Offer(Half { serial: shift as u64, ..Half::default() });
+        self.steps.extend([Step::Signal(target, offer), Step::AwaitSignal(origin, offer)]);
         self.steps
             .extend([Step::SignalBehindData(target, Signal::Complete), Step::AwaitSignal(origin, Signal::Complete)]);
     }

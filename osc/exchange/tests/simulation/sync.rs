@@ -55,6 +55,7 @@ impl World<'_> {
     pub fn signal(&mut self, part: usize, rank: usize, signal: Signal) -> Outcome {
         self.call(part, rank, |exchange, id| match signal {
             Signal::Barrier { round, stamp } => exchange.arrive(id, round, stamp),
+            Signal::Offer(half) => exchange.offer(id, half),
             _ => exchange.post(id),
         })?;
         let first = self.members[part].first;
@@ -65,7 +66,7 @@ impl World<'_> {
     pub fn signal_behind_data(&mut self, part: usize, rank: usize, signal: Signal) -> Outcome {
         let closing = match signal {
             Signal::Barrier { stamp, .. } => Closing::Arrive(stamp),
-            _ => Closing::Complete,
+            _ => self.random.pick(&[Closing::Complete, Closing::CompleteQuietly]),
         };
         self.call(part, rank, |exchange, id| exchange.close(id, closing))?;
         let first = self.members[part].first;

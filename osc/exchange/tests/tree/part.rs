@@ -66,7 +66,7 @@ impl Window for Part {
         match signal {
             Signal::Barrier { round, .. } => self.own().rounds.set(self.own().rounds.get() | 1 << round),
             Signal::AllDecided => self.own().was_rung.set(true),
-            Signal::Post | Signal::Complete => unreachable!("nobody posts"),
+            Signal::Post | Signal::Complete | Signal::Offer(_) => unreachable!("nobody sends that"),
         }
     }
 

@@ -49,6 +49,8 @@ struct Seen {
 struct Run<'a> {
     job: Job,
     ranks: Vec<(Role, Doing)>,
+    /// The number of each rank's last wait as a writer.
+    waits: Vec<u64>,
     dead: Option<Rank>,
     seen: &'a mut Seen,
 }
@@ -137,7 +139,7 @@ impl Run<'_> {
     fn lock_next(&mut self, rank: Rank, held: Vec<Rank>, mut rest: Vec<Rank>) -> Doing {
         let Some(target) = rest.pop() else { return Doing::Writing(held) };
         let ticket = self.job.shared[target as usize].lock.borrow_mut().request(LockMode::Exclusive);
-        self.job.call(rank, |protocol| protocol.note_writer(TOKEN, true));
+        self.waits[rank as usize] = self.job.call(rank, |protocol| protocol.add_writer(TOKEN));
         self.seen.writers_held_up += self.count(|rank| matches!(rank.1, Doing::Inside)).min(1);
         Doing::Locking { held, awaited: (target, ticket), rest }
     }
@@ -151,7 +153,7 @@ impl Run<'_> {
             self.seen.take_overs += taken_from.len();
             held.push(target);
         }
-        self.job.call(rank, |protocol| protocol.note_writer(TOKEN, false));
+        self.job.call(rank, |protocol| protocol.remove_writer(TOKEN, self.waits[rank as usize]));
         self.lock_next(rank, held, rest)
     }
 
@@ -198,7 +200,7 @@ fn run(seed: u64, seen: &mut Seen) {
     let ranks = Vec::from_iter((0..size).map(|_| (random.pick(&roles), Doing::Nothing)));
     let death = random.percent(40).then(|| (random.below(100), random.pick(&[0, 1, size / 2, size - 1])));
     let job = Job::new(size, random.pick(&[1, 1, 3]), weather, random);
-    let mut run = Run { job, ranks, dead: None, seen };
+    let mut run = Run { job, ranks, waits: vec![0; size as usize], dead: None, seen };
     for turn in 0.. {
         if let Some((_, victim)) = death.filter(|&(when, _)| when == turn) {
             run.kill(victim);

@@ -215,6 +215,10 @@ unsafe impl Link for FabricLink {
         if self.is_tcp && new_peers != 0 { descriptors::check_room(new_peers) } else { Ok(()) }
     }
 
+    fn is_software(&self) -> bool {
+        self.is_tcp
+    }
+
     fn pins(&self) -> bool {
         self.pins
     }

@@ -1,0 +1,128 @@
+//! Puts and gets by cross-process copy, for a neighbour's private memory.
+//!
+//! It needs no help from the target, but uses one core. So a target that is polling is offered half of a long block;
+//! see [`crate::protocol::offer`].
+
+use crossbeam_utils::Backoff;
+use osc_exchange::{Half, Run};
+
+use super::core::Core;
+use super::directory::Local;
+use super::kinds::Flavour;
+use super::peer::Peer;
+use crate::Rank;
+use crate::protocol::offer::Outcome;
+
+/// From this size, two cores gain more than the offer costs.
+const SHARED_FROM: usize = 32 << 10;
+
+/// The most that is shared at a time. The target serves nobody else while it copies.
+const ROUND: usize = 2 << 20;
+
+/// One block, as the process that copies it sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Crossing {
+    /// Of the other process.
+    pub(super) pid: u32,
+    pub(super) here: *mut u8,
+    pub(super) there: usize,
+    pub(super) len: usize,
+    /// Whether it goes from here to there.
+    pub(super) is_outward: bool,
+}
+
+impl Crossing {
+    fn part(self, skip: usize, len: usize) -> Self {
+        Self { here: self.here.wrapping_add(skip), there: self.there + skip, len, ..self }
+    }
+
+    /// Says whether the system has copied all of it.
+    ///
+    /// # Safety
+    /// The block here is valid, and the other process expects the access.
+    pub(super) unsafe fn copy(self) -> bool {
+        let Self { pid, here, there, len, is_outward } = self;
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            match is_outward {
+                true => shm_segment::copy::write(pid, there, here, len),
+                false => shm_segment::copy::read(pid, there, here, len),
+            }
+        };
+        outcome.is_ok()
+    }
+}
+
+impl Core {
+    /// As [`Crossing::copy`], for a block that is exposed at `offset` of a neighbour's window.
+    ///
+    /// # Safety
+    /// As for that.
+    pub(super) unsafe fn copy_with_help(&self, peer: &Peer, owner: &Local, offset: u64, block: Crossing) -> bool {
+        // On a crowded node the target could lose its core half way.
+        let is_worthwhile = block.len >= SHARED_FROM && !self.common.waiting.is_crowded();
+        // SAFETY: each part is as valid as the whole.
+        unsafe {
+            if !is_worthwhile {
+                return block.copy();
+            }
+            (0..block.len).step_by(ROUND).all(|skip| {
+                self.share(peer, owner, offset + skip as u64, block.part(skip, ROUND.min(block.len - skip)))
+            })
+        }
+    }
+
+    /// # Safety
+    /// As for [`Crossing::copy`].
+    unsafe fn share(&self, peer: &Peer, owner: &Local, offset: u64, block: Crossing) -> bool {
+        let members = &self.common.members;
+        let offer = &members.control().head().offer;
+        let channel = owner.process.has_polled().then(|| members.channel(peer).ok()).flatten();
+        let Some((channel, serial)) = channel.and_then(|channel| Some((channel, offer.open()?))) else {
+            // SAFETY: the caller's promise.
+            return unsafe { block.copy() };
+        };
+        // The target starts later.
+        let kept = (block.len / 2).next_multiple_of(4096).min(block.len);
+        let (own, offered) = (block.part(0, kept), block.part(kept, block.len - kept));
+        let half = Half {
+            serial,
+            offset: offset + kept as u64,
+            len: offered.len as u64,
+            address: offered.here.expose_provenance() as u64,
+            is_put: block.is_outward.into(),
+        };
+        // If the channel has been severed, nobody takes the offer.
+        let _ = channel.offer(half);
+        // SAFETY: the caller's promise.
+        let has_own = unsafe { own.copy() };
+        // The target may be using the buffer, so only its death can end this wait early.
+        let backoff = Backoff::new();
+        loop {
+            match offer.try_close(serial) {
+                Some(Outcome::Done) => return has_own,
+                // SAFETY: the caller's promise.
+                Some(Outcome::Withdrawn) => return has_own && unsafe { offered.copy() },
+                None if backoff.is_completed() && !owner.process.was_alive_just_now() => return false,
+                None => backoff.snooze(),
+            }
+        }
+    }
+
+    /// Copies the half that `origin` has offered, if that is exposed and still to be had.
+    pub(super) fn take_half(&self, origin: Rank, half: Half) {
+        let members = &self.common.members;
+        let Some(local) = members.directory().local(origin).filter(|_| self.journal.is_none()) else { return };
+        let Some(pid) = local.process.pid_for_copies().filter(|_| local.process.was_alive_just_now()) else { return };
+        let attachments = (members.flavour() == Flavour::Dynamic).then(|| self.regions.read());
+        let run = Run::block(half.offset as isize, half.len as usize);
+        let offer = &local.control.head().offer;
+        if half.len == 0 || !self.is_exposed(attachments.as_deref(), run) || !offer.take(half.serial) {
+            return;
+        }
+        let here = self.own_address(run.offset);
+        let block = Crossing { pid, here, there: half.address as usize, len: run.len, is_outward: half.is_put == 0 };
+        // SAFETY: the bytes are exposed, and `attachments` keeps them so. The origin waits while the offer is taken.
+        if unsafe { block.copy() } { offer.finish(half.serial) } else { offer.give_back(half.serial) }
+    }
+}
