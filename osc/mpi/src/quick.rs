@@ -26,7 +26,7 @@ unsafe fn look_up<'a>(core: &'a Core, buffer: Buffer, target: Target) -> Option<
 /// The bytes of that many items, if they are one block.
 #[inline(always)]
 fn length(datatype: &Datatype, target: Target) -> Option<usize> {
-    datatype.dense.checked_mul(target.count.try_into().ok()?).filter(|&len| len != 0)
+    (datatype.dense as i64).checked_mul(target.count).filter(|&len| len > 0).map(|len| len as usize)
 }
 
 #[inline(always)]

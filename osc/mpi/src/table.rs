@@ -10,8 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use parking_lot::RwLock;
 
-const BITS: u32 = 12;
-pub const HOMES: usize = 1 << BITS;
+pub const HOMES: usize = 1 << 12;
 const PROBES: usize = 8;
 
 #[repr(align(16))]
@@ -21,6 +20,7 @@ struct Slot<T> {
     value: AtomicPtr<T>,
 }
 
+#[repr(C)]
 pub struct Table<T> {
     slots: [Slot<T>; HOMES + PROBES],
     overflow: RwLock<BTreeMap<usize, AtomicPtr<T>>>,
@@ -31,10 +31,18 @@ pub struct Table<T> {
     has_overflowed: AtomicBool,
 }
 
-/// A hash below [`HOMES`].
+/// A hash below [`HOMES`]. Every call's first address waits for it, so it is as short as can be.
 #[inline(always)]
 pub fn home(key: usize) -> usize {
-    ((key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize
+    // Open MPI's handles are aligned addresses, and MPICH's count up. The standard ABI has both kinds.
+    let varying = if cfg!(open_mpi) {
+        key >> 4
+    } else if cfg!(standard_abi) {
+        key ^ key >> 4
+    } else {
+        key
+    };
+    varying % HOMES
 }
 
 impl<T> Table<T> {
@@ -64,8 +72,8 @@ impl<T> Table<T> {
     #[inline(always)]
     pub unsafe fn at_home<'a>(&self, key: usize) -> Option<&'a T> {
         let slot = &self.slots[home(key)];
-        // SAFETY: the caller's promise. A key of all ones matches an empty slot, which may still have an old value.
-        (key != usize::MAX && slot.tag.load(Acquire) == !key).then(|| unsafe { &*slot.value.load(Relaxed) })
+        // SAFETY: the caller's promise.
+        if slot.tag.load(Acquire) == !key { unsafe { slot.value.load(Relaxed).as_ref() } } else { None }
     }
 
     #[cold]
@@ -119,6 +127,8 @@ impl<T> Table<T> {
         let mut overflow = self.overflow.write();
         let holds = |place: &AtomicPtr<T>| place.load(Relaxed).cast_const() == value;
         if let Some(slot) = self.slot(key, !key).filter(|slot| holds(&slot.value)) {
+            // A key of all ones matches an empty slot.
+            slot.value.store(null_mut(), Relaxed);
             slot.tag.store(0, Release);
         } else if overflow.get(&key).is_some_and(holds) {
             overflow.remove(&key);

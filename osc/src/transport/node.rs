@@ -42,6 +42,10 @@ pub struct Root {
 /// The words of a notice.
 const NOTICE: usize = 10;
 
+fn seal(token: u64, notice: [u64; NOTICE]) -> u64 {
+    notice.into_iter().fold(token, |seal, word| (seal.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
 /// The right to put a notice in this process's root block, for the neighbours with which it is making a window.
 ///
 /// They read it between two collective calls, which are what orders the accesses. The seal only catches a rank that
@@ -62,7 +66,7 @@ impl Noticeboard {
         for (word, value) in self.root.notice.iter().zip(notice) {
             word.store(value, Relaxed);
         }
-        self.root.seal.store(stable_hash((token, notice)), Relaxed);
+        self.root.seal.store(seal(token, notice), Relaxed);
         fence(SeqCst);
     }
 }
@@ -91,10 +95,25 @@ static KNOWN: Mutex<Vec<Arc<Neighbour>>> = Mutex::new(Vec::new());
 
 /// A random number that is not 0.
 pub fn random() -> Result<u64> {
-    let mut bytes = [0; 8];
-    let fill = || rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty());
+    Ok(draw::<1>()?[0])
+}
+
+/// The same for a window's token. A program may make many, so they are drawn in batches.
+pub(crate) fn random_token() -> Result<u64> {
+    static DRAWN: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+    let mut drawn = DRAWN.lock();
+    if drawn.is_empty() {
+        drawn.extend(draw::<32>()?);
+    }
+    Ok(drawn.pop().expect("it has just been filled"))
+}
+
+/// The kernel never cuts up to 256 bytes short.
+fn draw<const N: usize>() -> Result<[u64; N]> {
+    let mut numbers = [0; N];
+    let fill = || rustix::rand::getrandom(bytemuck::bytes_of_mut(&mut numbers), rustix::rand::GetRandomFlags::empty());
     rustix::io::retry_on_intr(fill).map_err(|errno| Error::system("getrandom", errno))?;
-    Ok(u64::from_ne_bytes(bytes).max(1))
+    Ok(numbers.map(|number| number.max(1)))
 }
 
 /// Whether a list of processes that has just grown to this length is due for a search for the dead.
@@ -172,7 +191,7 @@ impl Neighbour {
     pub(crate) fn notice(&self, token: u64) -> Option<[u64; NOTICE]> {
         fence(SeqCst);
         let notice = self.root().notice.each_ref().map(|word| word.load(Relaxed));
-        (self.root().seal.load(Relaxed) == stable_hash((token, notice))).then_some(notice)
+        (self.root().seal.load(Relaxed) == seal(token, notice)).then_some(notice)
     }
 
     pub(super) fn with_tag(tag: u32) -> Option<Arc<Self>> {

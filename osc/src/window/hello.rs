@@ -10,7 +10,7 @@ use super::meeting::{NO_VIEW, Whereabouts};
 use crate::bootstrap::Bootstrap;
 use crate::report::ending;
 use crate::settings::{Settings, Transport, strays};
-use crate::transport::node::{random, stable_hash};
+use crate::transport::node::{random_token, stable_hash};
 use crate::transport::port::Port;
 use crate::transport::roster::Viewpoint;
 use crate::{Error, Result};
@@ -61,6 +61,8 @@ static PLACE: LazyLock<(u64, u64)> = LazyLock::new(|| {
     (machine, ProcView::own().map_or(NO_VIEW, |view| stable_hash((machine, view))))
 });
 
+static MEMORY_GROUP: LazyLock<u32> = LazyLock::new(|| stable_hash(&Capacity::get().group) as u32);
+
 pub(super) fn hello(group: &dyn Bootstrap, port: &Port, spec: &Spec) -> Result<(Hello, &'static Settings)> {
     let settings = Settings::get()?;
     check(spec)?;
@@ -84,10 +86,10 @@ pub(super) fn hello(group: &dyn Bootstrap, port: &Port, spec: &Spec) -> Result<(
     element_name.iter_mut().zip(spec.element.bytes()).for_each(|(to, from)| *to = from);
     let hello = Hello {
         version: VERSION,
-        token: if group.own_rank() == 0 { random()? } else { 0 },
+        token: if group.own_rank() == 0 { random_token()? } else { 0 },
         place: Whereabouts { node, view },
         machine,
-        memory_group: stable_hash(&Capacity::get().group) as u32,
+        memory_group: *MEMORY_GROUP,
         has_network: port.has_network().into(),
         cpus,
         len: spec.memory.len() as u64,

@@ -32,6 +32,8 @@ struct Entry<T> {
 pub struct Peers<T, A: TrustedAtom = AtomicU64> {
     /// Indexed by the rank's low bits. Its length is a power of two.
     array: Box<[A]>,
+    /// That length less one.
+    mask: usize,
     /// Where there is one, it owns the entries. Words are boxed so that they stay put when it grows.
     map: Option<RwLock<HashMap<Rank, Box<A>>>>,
     /// Threads share the values, and drop each other's.
@@ -45,7 +47,7 @@ impl<T, A: TrustedAtom> Peers<T, A> {
     pub fn new(size: usize, threshold: usize) -> Self {
         let len = size.min(threshold).checked_next_power_of_two().expect("ranks are numbered in 32 bits");
         let array = (0..len).map(|_| A::default()).collect();
-        Self { array, map: (size > threshold).then(RwLock::default), values: PhantomData, invariant: PhantomData }
+        Self { array, mask: len - 1, map: (size > threshold).then(RwLock::default), values: PhantomData, invariant: PhantomData }
     }
 
     /// The peer, if it is in the array. Any number may be asked for.
@@ -86,7 +88,7 @@ impl<T, A: TrustedAtom> Peers<T, A> {
     #[inline(always)]
     fn front(&self, rank: Rank) -> &A {
         // SAFETY: the length is a power of two, so the masked index is below it.
-        unsafe { self.array.get_unchecked(rank as u32 as usize & (self.array.len() - 1)) }
+        unsafe { self.array.get_unchecked(rank as u32 as usize & self.mask) }
     }
 
     fn home(&self, rank: Rank) -> &A {

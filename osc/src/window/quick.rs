@@ -60,7 +60,8 @@ impl Mapping<'_> {
     /// The address and the byte offset of `len` bytes, which are not 0.
     #[inline(always)]
     fn locate(&self, displacement: u64, len: usize) -> Option<(*mut u8, u64)> {
-        let offset = displacement.checked_mul(self.0.unit)?;
+        // A signed product needs no particular registers. One that is negative is out of range.
+        let offset = (displacement as i64).checked_mul(self.0.unit as i64)? as u64;
         Some((self.0.mapped.locate(offset, len)?, offset))
     }
 
