@@ -26,6 +26,9 @@ pub(super) const PATIENCE: Duration = Duration::from_micros(500);
 /// How long a target on another node has to say whether its lock is free, however short the time-out.
 pub(super) const ROUND_TRIP: Duration = Duration::from_millis(100);
 
+/// How many unfinished numbers make a look for replies worth its while.
+const BACKLOG: u64 = 4;
+
 /// How many bytes of packed copies a channel may have before the call that adds another waits.
 const MOST_STAGED: usize = 4 << 20;
 
@@ -85,6 +88,15 @@ impl<'a> Remote<'a> {
             value.is_some()
         })?;
         Ok(value.expect("the wait has ended well"))
+    }
+
+    /// Takes the replies to a stream of long operations, which would otherwise stop for want of credit until its flush.
+    #[inline]
+    pub(super) fn keep_up(&self) {
+        let (issued, completed) = self.channel.counts();
+        if issued.saturating_sub(completed) > BACKLOG && self.peer.local.is_some() {
+            while self.common.members.port().glance() && self.channel.counts().1 + BACKLOG < issued {}
+        }
     }
 
     /// Sends something that takes effect after all operations so far.

@@ -30,8 +30,8 @@ use crate::transport::buffers::Lent;
 use crate::transport::channel::Loan;
 use crate::{Error, Rank, Result};
 
-/// From this size, cross-process copy beats the mailbox.
-const COPY_FROM: usize = 32 << 10;
+/// From this size, cross-process copy beats the mailbox, unless the two cores share a cache.
+const COPY_FROM: usize = 16 << 10;
 
 /// How some bytes of a target are reached.
 pub(super) enum Way<'a> {
@@ -490,7 +490,9 @@ impl Core {
             notified: operation.notified,
             ..unsafe { lend(action, piece, operation.waiter) }
         };
-        let submitted = Remote::open(&self.common, operation.peer)?.with_room(|channel| channel.submit(&lent))?;
+        let remote = Remote::open(&self.common, operation.peer)?;
+        let submitted = remote.with_room(|channel| channel.submit(&lent))?;
+        remote.keep_up();
         operation.loan.include(submitted);
         if action.fetches() && action.sends() != 0 && piece.target.len * piece.target.count > COMBINE {
             operation.loan.until_reclaimed = operation.loan.until_reclaimed.max(Some(submitted.number));

@@ -9,7 +9,7 @@ use super::state::Origin;
 use super::stock::Stock;
 use crate::host::{Buffer, LockMode};
 use crate::ids::Number;
-use crate::limits::{COMBINE, Regions};
+use crate::limits::{COMBINE, Delivery, Regions};
 use crate::operation::{Action, Lending, List, Logged, Operation, Rejected, Submitted};
 use crate::run::Run;
 use crate::wire::Record;
@@ -58,7 +58,10 @@ impl<B: Buffer> Origin<B> {
         let Operation { action, target: run, .. } = *operation;
         let capacity = stock.config.capacity();
         let way = self.way_for(operation, stock);
-        if way == Way::Messages && run.len * run.count <= capacity && run.count <= u16::MAX.into() {
+        // Where a message costs no system call, one that is mostly full is better sent from where its data lies.
+        let is_sent_in_place = stock.config.delivery == Delivery::Reliable && run.count == 1 && !action.fetches() && run.len >= capacity / 2;
+        let fits_a_record = run.len * run.count <= capacity && run.count <= u16::MAX.into();
+        if way == Way::Messages && fits_a_record && !is_sent_in_place {
             return self.gather(operation, stock);
         }
         if !self.queue.has_room(0, stock) {
