@@ -27,6 +27,7 @@ mod heap_file;
 mod lender;
 pub mod limits;
 mod malloc;
+mod mappings;
 pub mod membarrier;
 mod pages;
 mod probe;

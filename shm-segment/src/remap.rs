@@ -1,7 +1,5 @@
 //! Moving private pages onto the heap at the same address, and back.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -9,10 +7,7 @@ use std::os::fd::AsFd;
 use rustix::param::page_size;
 
 use crate::error::os;
-use crate::{Block, Heap, Result, pages};
-
-/// An inaccessible mapping up to this size, just below another, is taken for a thread stack's guard.
-const GUARD: usize = 1 << 20;
+use crate::{Block, Heap, Result, mappings, pages};
 
 /// Pages move this much at a time, which bounds the memory that they use twice.
 const STEP: usize = 32 << 20;
@@ -31,8 +26,8 @@ impl Remapped {
     /// # Safety
     /// The caller owns the range until the result is dropped. Nothing writes to it during this call or that drop.
     pub unsafe fn new(range: Range<usize>) -> Result<Option<Self>> {
-        let pages = range.start.next_multiple_of(page_size())..range.end / page_size() * page_size();
-        if pages.is_empty() || !movable(&pages) {
+        let pages = Self::whole_pages(range);
+        if pages.is_empty() || !mappings::is_movable(&pages) {
             return Ok(None);
         }
         let heap = Heap::global()?;
@@ -54,6 +49,11 @@ impl Remapped {
         Ok(Some(moved))
     }
 
+    /// The part of a range that could move. It may be empty.
+    pub fn whole_pages(range: Range<usize>) -> Range<usize> {
+        range.start.next_multiple_of(page_size())..range.end / page_size() * page_size()
+    }
+
     /// The addresses that were moved.
     pub fn pages(&self) -> Range<usize> {
         self.pages.clone()
@@ -67,8 +67,7 @@ impl Remapped {
     /// Whether the pages are still ours: a program may have unmapped them, against the contract.
     fn in_place(&self) -> bool {
         let Ok(heap) = Heap::global() else { return false };
-        let inode = heap.segment().handle().inode;
-        covered(&self.pages, |mapping, _| mapping.inode == inode)
+        mappings::is_of_heap(&self.pages, heap.segment().handle().inode)
     }
 
     fn move_back(&self) -> rustix::io::Result<()> {
@@ -99,55 +98,4 @@ impl Drop for Remapped {
 fn steps(pages: &Range<usize>) -> impl Iterator<Item = (usize, usize)> + use<> {
     let end = pages.end;
     pages.clone().step_by(STEP).map(move |start| (start, STEP.min(end - start)))
-}
-
-/// A line of /proc/self/maps.
-struct Mapping {
-    range: Range<usize>,
-    access: String,
-    inode: u64,
-    name: String,
-}
-
-impl Mapping {
-    fn parse(line: &str) -> Option<Self> {
-        let mut fields = line.split_whitespace();
-        let (start, end) = fields.next()?.split_once('-')?;
-        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-        let (access, inode) = (fields.next()?.into(), fields.nth(2)?.parse().ok()?);
-        Some(Self { range, access, inode, name: fields.next().unwrap_or_default().into() })
-    }
-}
-
-/// Whether every page lies in a mapping that passes `test`, which is also shown the mapping before it.
-fn covered(pages: &Range<usize>, test: impl Fn(&Mapping, Option<&Mapping>) -> bool) -> bool {
-    let Ok(maps) = File::open("/proc/self/maps") else { return false };
-    let (mut next, mut below) = (pages.start, None);
-    for mapping in BufReader::new(maps).lines().map_while(|line| Mapping::parse(&line.ok()?)) {
-        if mapping.range.end > next {
-            if mapping.range.start > next || !test(&mapping, below.as_ref()) {
-                return false;
-            }
-            next = mapping.range.end;
-            if next >= pages.end {
-                return true;
-            }
-        }
-        below = Some(mapping);
-    }
-    false
-}
-
-fn movable(pages: &Range<usize>) -> bool {
-    let on_this_stack = (&raw const pages).addr();
-    let plain = covered(pages, |mapping, below| {
-        let guarded = below.is_some_and(|below| {
-            below.range.end == mapping.range.start && below.access == "---p" && below.range.len() <= GUARD
-        });
-        let anonymous = matches!(&*mapping.name, "" | "[heap]") || mapping.name.starts_with("[anon:");
-        mapping.access == "rw-p" && anonymous && !guarded && !mapping.range.contains(&on_this_stack)
-    });
-    let start = std::ptr::without_provenance_mut(pages.start);
-    // SAFETY: on anonymous memory this changes nothing; it fails if a page is locked.
-    plain && unsafe { libc::msync(start, pages.len(), libc::MS_INVALIDATE | libc::MS_ASYNC) } == 0
 }

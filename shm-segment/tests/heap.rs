@@ -234,3 +234,26 @@ fn stacks_files_locked_and_partial_pages_stay() {
     memory.lock().unwrap();
     assert!(remap(&mut memory).is_none());
 }
+
+#[test]
+fn below_the_break_only_plain_pages_move() {
+    let _turn = TURN.lock();
+    let page = rustix::param::page_size();
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(page as u64).unwrap();
+    // SAFETY: the new pages are ours for good. Only the main thread's `malloc` moves the break, and it is waiting.
+    unsafe {
+        let room = libc::sbrk(9 * page as isize).cast::<u8>();
+        let nth = |number: usize| room.add(room.align_offset(page) + number * page);
+        let flags = libc::MAP_FIXED | libc::MAP_SHARED;
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&file);
+        libc::mmap(nth(2).cast(), page, libc::PROT_READ | libc::PROT_WRITE, flags, descriptor, 0);
+        libc::mprotect(nth(4).cast(), page, libc::PROT_READ);
+        libc::mlock(nth(6).cast(), page);
+        let moves = |number| {
+            let start = nth(number).expose_provenance();
+            Remapped::new(start..start + 2 * page).unwrap().is_some()
+        };
+        assert_eq!([0, 1, 3, 5].map(moves), [true, false, false, false]);
+    }
+}

@@ -3,7 +3,7 @@
 //! A write during a move would be lost, and a neighbour may write to exposed memory at any time. So pages move only
 //! when no other exposure touches them, and move back when the last one that does has ended.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -12,17 +12,26 @@ use shm_segment::Remapped;
 
 use crate::Result;
 
-/// Each move costs a mapping and a read of the process's map. Beyond this many live exposures, nothing more moves.
+/// Each move costs a mapping. Beyond this many live exposures, nothing more moves.
 const MAX_CLAIMS: usize = 1024;
+
+/// Pages that have moved back stay a mapping of their own: the kernel joins only an empty one to its neighbours, and a
+/// thread that reads them meanwhile must not see zeros. So short ranges may leave only this many new borders.
+const MAX_BORDERS: usize = 256;
+
+/// A longer range mostly has a mapping of its own anyway, which its `free` ends.
+const SHORT: usize = 1 << 20;
 
 struct Claims {
     /// How many exposures have each start and end.
     exposed: BTreeMap<(usize, usize), usize>,
     /// By end.
     moved: BTreeMap<usize, (usize, Weak<Remapped>)>,
+    /// Where short ranges that have moved back begin and end.
+    borders: BTreeSet<usize>,
 }
 
-static CLAIMS: Mutex<Claims> = Mutex::new(Claims { exposed: BTreeMap::new(), moved: BTreeMap::new() });
+static CLAIMS: Mutex<Claims> = Mutex::new(Claims { exposed: BTreeMap::new(), moved: BTreeMap::new(), borders: BTreeSet::new() });
 
 /// An exposure of private memory, which keeps the moved pages that it overlaps where they are.
 pub(super) struct Claim {
@@ -37,8 +46,8 @@ impl Claim {
         let mut claims = CLAIMS.lock();
         let overlapping = claims.moved.range(range.start + 1..).take_while(|(_, (start, _))| *start < range.end);
         let mut moved = Vec::from_iter(overlapping.filter_map(|(_, (_, pages))| pages.upgrade()));
-        if may_move && claims.exposed.len() < MAX_CLAIMS {
-            let free = claims.longest_unexposed(&range);
+        let free = (may_move && claims.exposed.len() < MAX_CLAIMS).then(|| claims.longest_unexposed(&range));
+        if let Some(free) = free.filter(|free| claims.has_borders_for(&Remapped::whole_pages(free.clone()))) {
             // SAFETY: the caller's promise, and no window reaches this part yet.
             if let Some(pages) = unsafe { Remapped::new(free) }?.map(Arc::new) {
                 claims.moved.insert(pages.pages().end, (pages.pages().start, Arc::downgrade(&pages)));
@@ -60,6 +69,20 @@ impl Claim {
 }
 
 impl Claims {
+    fn has_borders_for(&self, pages: &Range<usize>) -> bool {
+        let has_moved_before = self.borders.contains(&pages.start) && self.borders.contains(&pages.end);
+        pages.len() >= SHORT || has_moved_before || self.borders.len() < MAX_BORDERS
+    }
+
+    fn note_move_back(&mut self, pages: Range<usize>) {
+        while let Some(&inner) = self.borders.range(pages.start + 1..pages.end).next() {
+            self.borders.remove(&inner);
+        }
+        if pages.len() < SHORT {
+            self.borders.extend([pages.start, pages.end]);
+        }
+    }
+
     fn longest_unexposed(&self, range: &Range<usize>) -> Range<usize> {
         let (mut best, mut from) = (0..0, range.start);
         for &(start, end) in self.exposed.keys().chain([&(usize::MAX, usize::MAX)]) {
@@ -83,6 +106,7 @@ impl Drop for Claim {
         }
         for pages in self.moved.drain(..).filter_map(Arc::into_inner) {
             claims.moved.remove(&pages.pages().end);
+            claims.note_move_back(pages.pages());
         }
     }
 }

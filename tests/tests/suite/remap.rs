@@ -17,6 +17,7 @@ fn remapping() {
             ("overlapping_windows_freed_in_either_order", overlapping_windows_freed_in_either_order),
             ("regions_move_at_attach_and_back_at_detach", regions_move_at_attach_and_back_at_detach),
             ("memory_that_must_not_move", memory_that_must_not_move),
+            ("many_buffers_leave_few_mappings", many_buffers_leave_few_mappings),
         ],
     );
 }
@@ -181,4 +182,22 @@ fn memory_that_must_not_move(world: &World) -> Result<()> {
         pages.free(window)?;
     }
     Ok(())
+}
+
+/// It uses up the process's allowance, so it comes last.
+fn many_buffers_leave_few_mappings(world: &World) -> Result<()> {
+    let (window, again) = (DynamicWindow::create_dynamic(world)?, Pages::on_heap());
+    let visit = |pages: Pages| {
+        // SAFETY: the pages are never released, and nothing writes to them.
+        let address = unsafe { window.attach_raw(pages.0.as_ptr(), page()) }?;
+        Ok::<_, osc::Error>((pages.sharing(), window.detach_raw(address)?).0)
+    };
+    visit(again)?;
+    let before = process::mappings().len();
+    for _ in 0..400 {
+        visit(Pages::on_heap())?;
+    }
+    assert!(process::mappings().len() < before + 300);
+    assert_eq!(visit(again)?, "sppppppp");
+    Ok(window.free()?)
 }
