@@ -100,5 +100,6 @@ fn is_plain_by_the_map(pages: &Range<usize>) -> bool {
 pub(crate) fn is_of_heap(pages: &Range<usize>, inode: u64) -> bool {
     // There is such a link if just these pages are one mapping of a file.
     let file = fs::read_link(format!("/proc/self/map_files/{:x}-{:x}", pages.start, pages.end));
-    file.is_ok_and(|file| file.to_string_lossy().starts_with("/memfd:osc")) || covered(pages, |mapping, _| mapping.inode == inode)
+    file.is_ok_and(|file| file.to_string_lossy().starts_with("/memfd:osc"))
+        || covered(pages, |mapping, _| mapping.inode == inode)
 }

@@ -30,7 +30,16 @@ pub(crate) fn map_placeholder(len: usize) -> Result<*mut u8> {
 
 /// New private memory.
 pub(crate) fn map_private(len: usize) -> Result<*mut u8> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    map_anonymous(len, 0)
+}
+
+/// The same with its pages, for memory that is about to be filled.
+pub(crate) fn map_populated(len: usize) -> Result<*mut u8> {
+    map_anonymous(len, libc::MAP_POPULATE)
+}
+
+fn map_anonymous(len: usize, more_flags: libc::c_int) -> Result<*mut u8> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | more_flags;
     // SAFETY: the kernel picks the address, so nothing is replaced.
     mapped(unsafe { libc::mmap(null_mut(), len, READ_WRITE, flags, -1, 0) })
 }

@@ -76,8 +76,9 @@ impl Remapped {
             // SAFETY: by the contract of `new` nothing writes to the pages; readers see the same contents
             // throughout, since the copy takes their place in one step.
             unsafe {
-                let copy = pages::map_private(len)?;
-                copy.copy_from_nonoverlapping(user, len);
+                let copy = pages::map_populated(len)?;
+                // The heap's own view has had its page faults already.
+                copy.copy_from_nonoverlapping(self.block.as_ptr().add(start - self.pages.start), len);
                 pages::move_over_shared(copy, user, len).inspect_err(|_| pages::unmap(copy, len))?;
             }
         }

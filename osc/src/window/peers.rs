@@ -47,7 +47,13 @@ impl<T, A: TrustedAtom> Peers<T, A> {
     pub fn new(size: usize, threshold: usize) -> Self {
         let len = size.min(threshold).checked_next_power_of_two().expect("ranks are numbered in 32 bits");
         let array = (0..len).map(|_| A::default()).collect();
-        Self { array, mask: len - 1, map: (size > threshold).then(RwLock::default), values: PhantomData, invariant: PhantomData }
+        Self {
+            array,
+            mask: len - 1,
+            map: (size > threshold).then(RwLock::default),
+            values: PhantomData,
+            invariant: PhantomData,
+        }
     }
 
     /// The peer, if it is in the array. Any number may be asked for.

@@ -31,7 +31,8 @@ struct Claims {
     borders: BTreeSet<usize>,
 }
 
-static CLAIMS: Mutex<Claims> = Mutex::new(Claims { exposed: BTreeMap::new(), moved: BTreeMap::new(), borders: BTreeSet::new() });
+static CLAIMS: Mutex<Claims> =
+    Mutex::new(Claims { exposed: BTreeMap::new(), moved: BTreeMap::new(), borders: BTreeSet::new() });
 
 /// An exposure of private memory, which keeps the moved pages that it overlaps where they are.
 pub(super) struct Claim {

@@ -11,6 +11,7 @@ use osc::{Ending, Error, Op, Options, Rank, Result, Window, World};
 use osc_tests::{Ranks, Transport};
 
 use crate::take_over::die;
+use crate::{signal, stop};
 
 const RANKS: Rank = 7;
 const TRANSPORTS: [Transport; 2] = [Transport::Fabric, Transport::TwoNodes];
@@ -91,6 +92,95 @@ fn a_writer_that_has_given_up_keeps_no_reader_out() {
         world.barrier()?;
         epoch.unlock()?;
         Ok(window.free()?)
+    });
+}
+
+#[test]
+fn writers_that_keep_trying_keep_no_reader_out() {
+    run(None, |world| {
+        let (window, flags) = (Window::<u64>::allocate(world, 1)?, Window::<u64>::allocate(world, 1)?);
+        let readers = world.split([1, 6].contains(&world.rank()).into(), 0)?;
+        let first = if world.rank() == 6 { Some(window.lock_all()?) } else { None };
+        world.barrier()?;
+        if [1, 6].contains(&world.rank()) {
+            sleep(Duration::from_millis(100));
+            let epoch = first.map_or_else(|| window.lock_all(), Ok)?;
+            readers.barrier()?;
+            flags.lock(Shared, 3)?.fetch_and_op(1, 3, 0, Op::Sum)?;
+            epoch.unlock()?;
+        } else {
+            drop(first);
+            while flags.lock(Shared, 3)?.fetch_and_op(0, 3, 0, Op::NoOp)? == 0 {
+                window.lock_timeout(Exclusive, 3, Duration::from_millis(40 + 7 * world.rank() as u64))?;
+            }
+        }
+        flags.free()?;
+        Ok(window.free()?)
+    });
+}
+
+#[test]
+fn a_rank_that_had_no_pass_is_not_blamed() {
+    run(Some(5), |world| {
+        let survivors = world.split((world.rank() == 5).into(), 0)?;
+        let window = Window::<u64>::allocate(world, 1)?;
+        let inside = if world.rank() == 1 { Some(window.lock_all()?) } else { None };
+        world.barrier()?;
+        if world.rank() == 5 {
+            return die();
+        }
+        // No release can reach rank 6 now.
+        assert_eq!(world.barrier(), Err(Error::PeerLost { rank: 5 }));
+        drop(inside);
+        window.lock(Exclusive, 6)?.fetch_and_op(1, 6, 0, Op::Sum)?;
+        survivors.barrier()?;
+        window.abandon();
+        Ok(())
+    });
+}
+
+#[test]
+fn an_epoch_that_lost_its_target_leaves_that_lock_to_a_taker() {
+    let ranks = Ranks::new(RANKS).on(Transport::Fabric).env("OSC_PEER_TIMEOUT", "2");
+    ranks.deadline(Duration::from_secs(90)).run(|world| {
+        let pids = world.all_gather(&std::process::id())?;
+        let window = Window::<u64>::allocate(world, 1)?;
+        if world.rank() == 3 {
+            let epoch = window.lock_all()?;
+            epoch.fetch_and_op(1, 6, 0, Op::Sum)?;
+            stop(pids[6]);
+            epoch.accumulate(&[1], 6, 0, Op::Sum)?;
+            assert_eq!(epoch.unlock(), Err(Error::PeerLost { rank: 6 }));
+            signal(pids[6], libc::SIGCONT);
+        }
+        world.barrier()?;
+        if world.rank() == 4 {
+            for (target, blamed) in [(6, &[3][..]), (2, &[])] {
+                let (_, lost) =
+                    window.lock_or_take_over(Exclusive, target, Duration::MAX)?.expect("it has no time-out");
+                assert_eq!(Vec::from_iter(lost.iter().map(|lost| lost.rank)), blamed);
+            }
+        }
+        world.barrier()?;
+        window.abandon();
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stopped_rank_whose_parent_is_its_neighbour_ends_a_lock_all() {
+    let ranks = Ranks::new(RANKS).on(Transport::TwoNodes).env("OSC_PEER_TIMEOUT", "2");
+    ranks.deadline(Duration::from_secs(90)).run(|world| {
+        let pids = world.all_gather(&std::process::id())?;
+        let window = Window::<u64>::allocate(world, 1)?;
+        if world.rank() == 1 {
+            stop(pids[6]);
+            assert_eq!(window.lock_all().err(), Some(Error::PeerLost { rank: 6 }));
+            signal(pids[6], libc::SIGCONT);
+        }
+        world.barrier()?;
+        window.abandon();
+        Ok(())
     });
 }
 

@@ -59,7 +59,10 @@ impl<B: Buffer> Origin<B> {
         let capacity = stock.config.capacity();
         let way = self.way_for(operation, stock);
         // Where a message costs no system call, one that is mostly full is better sent from where its data lies.
-        let is_sent_in_place = stock.config.delivery == Delivery::Reliable && run.count == 1 && !action.fetches() && run.len >= capacity / 2;
+        let is_sent_in_place = stock.config.delivery == Delivery::Reliable
+            && run.count == 1
+            && !action.fetches()
+            && run.len >= capacity / 2;
         let fits_a_record = run.len * run.count <= capacity && run.count <= u16::MAX.into();
         if way == Way::Messages && fits_a_record && !is_sent_in_place {
             return self.gather(operation, stock);
