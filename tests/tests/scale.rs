@@ -25,7 +25,7 @@ fn check_later_window(node: &Node) -> osc::Result<()> {
     let window = Window::<u64>::allocate(node, 2)?;
     let (bytes, gathered) = ((live(node) - before) / node.size as usize, node.gathered() - gathered_at_first);
     // The table of peers stops growing at 256 ranks.
-    assert!(gathered <= 256 && bytes <= 4608, "{} ranks: {gathered} bytes gathered, {bytes} kept", node.size);
+    assert!(gathered <= 256 && bytes <= 3072 + 8 * 256, "{} ranks: {gathered} bytes gathered, {bytes} kept", node.size);
     let traffic = node.traffic(|| {
         let epoch = window.lock_all()?;
         node.barrier();

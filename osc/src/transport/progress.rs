@@ -38,7 +38,8 @@ pub(super) struct Sequel {
 /// Things to do, each for a number. They are done in the order of those, and then of their coming.
 #[derive(Default)]
 struct Agenda {
-    jobs: Mutex<Jobs>,
+    /// Most channels never have any.
+    jobs: Mutex<Option<Box<Jobs>>>,
     has_jobs: AtomicBool,
 }
 
@@ -53,6 +54,7 @@ impl Agenda {
     /// Gives the memory that the others hold.
     fn add(&self, job: Sequel) -> usize {
         let mut jobs = self.jobs.lock();
+        let jobs = jobs.get_or_insert_default();
         let (held, place) = (jobs.bytes, (job.number.count(), jobs.added));
         jobs.added += 1;
         jobs.bytes += job.bytes;
@@ -71,6 +73,7 @@ impl Agenda {
     #[cold]
     fn run_jobs(&self, count: u64) {
         let mut jobs = self.jobs.lock();
+        let Some(jobs) = jobs.as_mut() else { return };
         while let Some(first) = jobs.by_number.first_entry().filter(|first| first.key().0 <= count) {
             let job = first.remove();
             jobs.bytes -= job.bytes;
@@ -115,7 +118,7 @@ impl Progress {
 
     /// Keeps the memory of the sequels for good, since a transfer is still using some.
     pub(super) fn leak_sequels(&self) {
-        std::mem::forget(std::mem::take(&mut *self.sequels.jobs.lock()));
+        std::mem::forget(self.sequels.jobs.lock().take());
     }
 
     /// Says that no number will complete any more. Only the medium's transfers may still use a buffer.

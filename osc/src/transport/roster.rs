@@ -1,10 +1,12 @@
 //! What the first window on a communicator has learnt of its ranks, kept so that later ones need not gather it again.
 
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::network::Network;
+use super::link::MAX_ADDRESS;
+use super::network::{INCARNATION, Network};
 use super::node::Neighbour;
 use crate::Rank;
 
@@ -32,17 +34,43 @@ pub(crate) struct Geography {
     pub(crate) crowded: bool,
     /// How many processors the ranks of this node may run on, up to 256.
     pub(crate) processors: usize,
-    /// The ranks whose memory comes out of the same limit as this one's.
-    pub(crate) sharers: Vec<Rank>,
+    /// The ranks whose memory comes out of the same limit as this one's, in runs.
+    pub(crate) sharers: Vec<RangeInclusive<Rank>>,
     /// Whether the ranks of every node can open each other's files through /proc.
     pub(crate) all_share_proc: bool,
 }
 
-/// Each rank's name on the network, in entries of one length. It is empty on one node.
+/// Each rank's name on the network. It is empty on one node.
 #[derive(Clone, Default)]
 pub(crate) struct Addresses {
-    pub(crate) table: Arc<[u8]>,
-    pub(crate) stride: usize,
+    table: Arc<[u8]>,
+    stride: usize,
+    /// Whether each entry starts with its name's length. Otherwise all names fill theirs.
+    has_lengths: bool,
+}
+
+impl Addresses {
+    /// From every rank's [`entry`](Self::entry), with any padding.
+    pub(crate) fn new<'a>(network: &Network, entries: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
+        let longest = entries.clone().fold(0, |longest, entry| longest.max(entry[0]));
+        let has_lengths = entries.clone().any(|entry| entry[0] != longest);
+        let kept = usize::from(!has_lengths)..1 + usize::from(longest);
+        let table = Vec::from_iter(entries.map(|entry| &entry[kept.clone()])).concat();
+        Self { table: network.share_addresses(&table), stride: kept.len(), has_lengths }
+    }
+
+    /// The longest [`Self::entry`].
+    pub(crate) const LONGEST_ENTRY: usize = 1 + INCARNATION + MAX_ADDRESS;
+
+    /// A byte that gives the length of the network's name for this process, and that name.
+    pub(crate) fn entry(network: &Network) -> Vec<u8> {
+        [&[network.name().len() as u8], network.name()].concat()
+    }
+
+    pub(crate) fn name_of(&self, rank: Rank) -> &[u8] {
+        let entry = &self.table[rank as usize * self.stride..][..self.stride];
+        if self.has_lengths { &entry[1..][..entry[0].into()] } else { entry }
+    }
 }
 
 /// What a process must have as it was, for a roster to be of use.

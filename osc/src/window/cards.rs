@@ -2,7 +2,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::directory::{LONGEST_ENTRY, endpoint_entry};
 use super::gather::{Stamped, agree, gather_bytes};
 use super::poll::Recollection;
 use super::survey::Survey;
@@ -77,17 +76,12 @@ fn with_strangers(
     own: Result<(Card, Option<&Network>), &Error>,
 ) -> Result<(Vec<Card>, Addresses)> {
     let network = own.ok().and_then(|(_, network)| network);
-    let address = network.map_or(Vec::new(), endpoint_entry);
+    let address = network.map_or(Vec::new(), Addresses::entry);
     let mine = own.map(|(card, _)| [bytemuck::bytes_of(&card), &address].concat());
-    let len = size_of::<Card>() + if survey.geography.elsewhere.is_some() { LONGEST_ENTRY } else { 0 };
+    let len = size_of::<Card>() + if survey.geography.elsewhere.is_some() { Addresses::LONGEST_ENTRY } else { 0 };
     let all = gather_bytes(group, mine.as_deref().map_err(|error| *error), len)?;
-    let mut addresses = Addresses::default();
-    if let Some(network) = network {
-        let entries = all.chunks(len).map(|record| &record[size_of::<Card>()..]);
-        let stride = 1 + entries.clone().fold(0, |longest, entry| longest.max(entry[0].into()));
-        let table = network.share_addresses(&Vec::from_iter(entries.map(|entry| &entry[..stride])).concat());
-        addresses = Addresses { table, stride };
-    }
+    let entries = all.chunks(len).map(|record| &record[size_of::<Card>()..]);
+    let addresses = network.map_or_else(Addresses::default, |network| Addresses::new(network, entries));
     let card_of = |&rank| bytemuck::pod_read_unaligned(&all[rank as usize * len..][..size_of::<Card>()]);
     Ok((survey.geography.node.iter().map(card_of).collect(), addresses))
 }

@@ -78,7 +78,7 @@ impl Shape {
     pub(super) fn new(survey: &Survey, flavour: Flavour, counters: u32) -> Self {
         let Geography { node, processors, .. } = &*survey.geography;
         let node_ranks = node.len();
-        let longest = if flavour == Flavour::Dynamic { u64::MAX } else { survey.extents.longest(node) };
+        let longest = if flavour == Flavour::Dynamic { u64::MAX } else { survey.extents.longest(node.iter().copied()) };
         let (passes, stripes) = locks_for(node_ranks, *processors, longest);
         let node = node_ranks.div_ceil(64);
         let used = 1 + (passes * node_ranks).div_ceil(64);

@@ -171,7 +171,7 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
     let exposure = unsafe {
         match (spec.memory, survey.contiguous) {
             (Memory::Shared { .. }, Some(align)) if rank == 0 => {
-                let total = survey.extents.total(&survey.geography.node);
+                let total = survey.extents.total(0..survey.viewpoint.size);
                 let block = heap.allocate_unreserved(total as usize, align.max(control::ALIGN))?;
                 Exposure::new(Owner::Block(Arc::new(block)), &reach)?
             }

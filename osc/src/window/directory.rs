@@ -12,8 +12,7 @@ use crate::Rank;
 use crate::protocol::claim::Claim;
 use crate::protocol::stripes::Stripes;
 use crate::settings::NodePath;
-use crate::transport::link::MAX_ADDRESS;
-use crate::transport::network::{INCARNATION, Network, process_named};
+use crate::transport::network::{INCARNATION, process_named};
 use crate::transport::node::Neighbour;
 use crate::transport::roster::Addresses;
 
@@ -69,7 +68,6 @@ pub(super) struct Directory {
     /// Whether the ranks' parts follow each other in memory.
     pub(super) contiguous: bool,
     pub(super) extents: Extents,
-    /// Each is an [`endpoint_entry`].
     pub(super) addresses: Addresses,
 }
 
@@ -95,16 +93,7 @@ impl Directory {
 
     /// What a rank is called on the network, and its address there.
     pub(super) fn endpoint(&self, rank: Rank) -> (ProcessId, &[u8]) {
-        let entry = &self.addresses.table[rank as usize * self.addresses.stride..];
-        let name = &entry[1..][..entry[0].into()];
+        let name = self.addresses.name_of(rank);
         (process_named(name), &name[INCARNATION..])
     }
-}
-
-/// The longest [`endpoint_entry`].
-pub(super) const LONGEST_ENTRY: usize = 1 + INCARNATION + MAX_ADDRESS;
-
-/// A byte that gives the length of the network's name for this process, and that name.
-pub(super) fn endpoint_entry(network: &Network) -> Vec<u8> {
-    [&[network.name().len() as u8], network.name()].concat()
 }

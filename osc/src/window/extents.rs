@@ -26,12 +26,12 @@ impl Extents {
         }
     }
 
-    pub(super) fn longest(&self, ranks: &[Rank]) -> u64 {
-        ranks.iter().fold(0, |longest, &rank| longest.max(self.of(rank).0))
+    pub(super) fn longest(&self, ranks: impl IntoIterator<Item = Rank>) -> u64 {
+        ranks.into_iter().fold(0, |longest, rank| longest.max(self.of(rank).0))
     }
 
     /// It saturates.
-    pub(super) fn total(&self, ranks: &[Rank]) -> u64 {
-        ranks.iter().fold(0, |total, &rank| total.saturating_add(self.of(rank).0))
+    pub(super) fn total(&self, ranks: impl IntoIterator<Item = Rank>) -> u64 {
+        ranks.into_iter().fold(0, |total, rank| total.saturating_add(self.of(rank).0))
     }
 }

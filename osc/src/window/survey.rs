@@ -123,8 +123,9 @@ impl Survey {
 
     /// What the ranks that share this one's memory ask for together, if none of them asks for more than it does.
     pub(super) fn demand(&self) -> Option<u64> {
-        let sharers = &self.geography.sharers;
-        (self.extents.longest(sharers) == self.extents.of(self.viewpoint.rank).0).then(|| self.extents.total(sharers))
+        let sharers = || self.geography.sharers.iter().cloned().flatten();
+        (self.extents.longest(sharers()) == self.extents.of(self.viewpoint.rank).0)
+            .then(|| self.extents.total(sharers()))
     }
 }
 
@@ -142,6 +143,7 @@ fn find_geography(all: &[Hello], rank: Rank, leaders: &[Rank], all_share_proc: b
     let node = ranks_with(&|hello| hello.place.node == mine.place.node);
     let machine = ranks_with(&|hello| hello.machine == mine.machine);
     let shares_limit = |hello: &Hello| hello.memory_group == mine.memory_group || Capacity::get().group.is_none();
+    let sharers = ranks_with(&|hello| hello.machine == mine.machine && shares_limit(hello));
     let mut rounds = Vec::new();
     if let Ok(place) = leaders.binary_search(&rank) {
         for (to, from) in dissemination(place, leaders.len()) {
@@ -154,7 +156,7 @@ fn find_geography(all: &[Hello], rank: Rank, leaders: &[Rank], all_share_proc: b
         rounds,
         crowded: processors_of(&machine) < machine.len().min(256),
         processors: processors_of(&node),
-        sharers: ranks_with(&|hello| hello.machine == mine.machine && shares_limit(hello)),
+        sharers: sharers.chunk_by(|rank, next| rank + 1 == *next).map(|run| run[0]..=run[run.len() - 1]).collect(),
         all_share_proc,
         node,
     }

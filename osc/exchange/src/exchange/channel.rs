@@ -26,7 +26,8 @@ pub(super) struct Channel<B, T> {
     /// How many bids this rank has made, and the last one until it is ended.
     pub(super) bids: u64,
     pub(super) bid: Option<Box<OpenBid>>,
-    pub(super) silence: Silence,
+    /// Made when its rank is first waited for.
+    pub(super) silence: Option<Box<Silence>>,
     /// Why the other rank takes part in no more collective calls.
     pub(super) gave_up: Option<Loss>,
     /// Why nothing more is sent or served. It is never cleared.

@@ -12,7 +12,7 @@ use super::state::{Event, Exchange};
 use crate::bid::{Answer, Bid};
 use crate::host::{Buffer, Failure, LockMode, LostUser, Suspect, Window};
 use crate::ids::{ChannelId, PeerId, ProcessId, Rank, Token};
-use crate::liveness::{Finding, Silence};
+use crate::liveness::Finding;
 use crate::loss::Loss;
 use crate::stream::{Outgoing, Stream};
 use crate::target::Claim;
@@ -64,7 +64,8 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         let channel = &mut self.channels[id];
         let peer = channel.peer;
         let stream = &mut self.peers.get(peer).stream;
-        match channel.silence.look(now, stream.signs_of_life(), self.stock.config.peer_timeout) {
+        match channel.silence.get_or_insert_default().look(now, stream.signs_of_life(), self.stock.config.peer_timeout)
+        {
             Finding::Nothing => {}
             Finding::Quiet if !stream.is_delivered() => {
                 stream.prompt();
@@ -290,7 +291,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
         hosted.stage = Stage::AwaitingKeys;
         // A rank that was lost for its silence may be within reach again, and has not been asked since.
         for id in hosted.channel_ids() {
-            self.channels[id].silence = Silence::default();
+            self.channels[id].silence = None;
         }
         self.release_if_keys_are_back(token);
         self.watching.insert(token);

@@ -13,7 +13,6 @@ use super::peers::Peers;
 use crate::host::{Buffer, Key, Window};
 use crate::ids::{ChannelId, PeerId, ProcessId, Rank, Token};
 use crate::limits::{Config, Regions};
-use crate::liveness::Silence;
 use crate::loss::Loss;
 use crate::operation::{Asker, Fault};
 use crate::origin::Stock;
@@ -138,7 +137,7 @@ impl<B: Buffer, W: Window> Exchange<B, W> {
             target: Target::new(),
             bids: 0,
             bid: None,
-            silence: Silence::default(),
+            silence: None,
             gave_up: None,
             severed: None,
         });
