@@ -1,6 +1,7 @@
 //! Memory for each rank, and what creation, a fence and `lock_all` exchange, as the simulated job grows.
 //!
-//! It is alone in its program because it counts the process's allocations. `OSC_TEST_FULL=1` goes up to 4,096 ranks.
+//! It is alone in its program because it counts the process's allocations. `OSC_TEST_FULL=1` goes up to 1,024 ranks.
+//! Each is two threads, so larger jobs are left to the protocol's own test, in virtual time.
 
 use std::sync::mpsc;
 
@@ -83,9 +84,9 @@ fn measure(ranks: Rank) -> usize {
 fn a_fence_is_logarithmic_and_memory_nearly_so() {
     let mut sizes = vec![4, 16, 64, 256];
     if osc_tests::full() {
-        sizes.extend([1024, 4096]);
+        sizes.push(1024);
     } else {
-        osc_tests::skip("1,024 and 4,096 ranks are slow: set OSC_TEST_FULL=1");
+        osc_tests::skip("1,024 ranks are slow: set OSC_TEST_FULL=1");
     }
     for ranks in sizes {
         // A peer for each partner in the barrier, and a few bytes of the address table for each rank.

@@ -208,7 +208,8 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
         file_fd: file.map_or(0, |file| file.fd),
         path: PATHS.iter().take_while(|&&other| other != path).count() as u32,
     };
-    let ways = Ways { port: port.clone(), mailbox: port.mailbox()?.clone(), network };
+    let mailbox = if reach.neighbours || network.is_none() { Some(port.mailbox()?.clone()) } else { None };
+    let ways = Ways { port: port.clone(), mailbox, network };
     Ok((card, Own { exposure, control, ways, leniency }))
 }
 

@@ -47,8 +47,8 @@ impl Core {
         let members = &self.common.members;
         for user in &members.directory().node {
             let claim = user.control.claim(members.directory().seat);
-            if let Some(condemned) = awaiting_cut_off(claim) {
-                members.mailbox().sever_rank(members.token(), user.rank, Loss::Rank(user.rank));
+            if let (Some(condemned), Some(mailbox)) = (awaiting_cut_off(claim), members.mailbox()) {
+                mailbox.sever_rank(members.token(), user.rank, Loss::Rank(user.rank));
                 claim.cut_off(condemned);
             }
         }

@@ -186,7 +186,9 @@ impl Window {
             ending = osc_exchange::Ending::Abandoned;
             on_release = Some(reap_on_release(keys.clone(), members.label()));
         }
-        members.mailbox().close_window(members.token(), ending, None);
+        if let Some(mailbox) = members.mailbox() {
+            mailbox.close_window(members.token(), ending, None);
+        }
         if let Some(network) = members.network() {
             network.driver().close_window(members.token(), ending, on_release);
         }

@@ -49,7 +49,8 @@ pub(super) enum Need<'a> {
 /// The ways out of this process.
 pub(super) struct Ways {
     pub(super) port: Arc<Port>,
-    pub(super) mailbox: Arc<Driver>,
+    /// Unless the network alone serves the window.
+    pub(super) mailbox: Option<Arc<Driver>>,
     /// If the window spans nodes.
     pub(super) network: Option<Arc<Network>>,
 }
@@ -159,13 +160,13 @@ impl Members {
         self.supervisor.as_deref()
     }
 
-    pub(super) fn mailbox(&self) -> &Driver {
-        &self.ways.mailbox
+    pub(super) fn mailbox(&self) -> Option<&Arc<Driver>> {
+        self.ways.mailbox.as_ref()
     }
 
     /// The drivers that serve the window.
     pub(super) fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
-        std::iter::once(&self.ways.mailbox).chain(self.network().map(|network| network.driver()))
+        self.mailbox().into_iter().chain(self.network().map(|network| network.driver()))
     }
 
     /// The peer, if it is at hand. Any number may be asked for.
@@ -227,7 +228,7 @@ impl Members {
             (Some(local), _) => {
                 self.ways.port.open_mailbox()?;
                 local.control.flags(Part::Senders).raise(self.directory.seat);
-                &self.ways.mailbox
+                self.mailbox().unwrap_or_else(|| impossible("a window with neighbours has no mailbox"))
             }
             (None, Some(network)) => network.driver(),
             (None, None) => impossible("a window with ranks on other nodes has no network"),
