@@ -69,6 +69,23 @@ CASE(keyvals) {
     CHECK(deletions.count == 3 && deletions.last == &values[2]);
 }
 
+CASE(an_attribute_of_one_rank_ends_with_its_window) {
+    struct deletions deletions = {0};
+    int key, found = 1;
+    void *value;
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, on_delete, &key, &deletions);
+    EACH (round, 2) {
+        struct window w = open_window(ALLOCATE, 24);
+        deletions.win = w.win;
+        MPI_Win_get_attr(w.win, key, &value, &found);
+        CHECK(!found);
+        if (rank == 0) MPI_Win_set_attr(w.win, key, &key);
+        close_window(&w);
+        EQUAL(deletions.count, rank == 0 ? round + 1 : 0);
+    }
+    MPI_Win_free_keyval(&key);
+}
+
 CASE(the_group_is_the_communicators) {
     MPI_Comm reversed;
     MPI_Group want, got;
@@ -88,10 +105,10 @@ CASE(the_group_is_the_communicators) {
     MPI_Group_free(&want);
 }
 
-/* The second window is likely to get the first one's handle, but must get nothing else of it. */
+/* A window is likely to get the last one's handle, but must get nothing else of it. */
 CASE(name_handle_and_default_handler) {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
-    EACH (round, 2) {
+    EACH (round, 3) {
         struct window w = open_window(CREATE, 8);
         char name[MPI_MAX_OBJECT_NAME];
         int length;
@@ -105,7 +122,8 @@ CASE(name_handle_and_default_handler) {
         MPI_Win_set_name(w.win, "halo");
         MPI_Win_get_name(w.win, name, &length);
         CHECK(length == 4 && strcmp(name, "halo") == 0);
-        if (HOST_CONVERTS_WINDOWS) CHECK(MPI_Win_f2c(MPI_Win_c2f(w.win)) == w.win);
+        /* Not in the first round, since a handle that has been converted is really freed. */
+        if (HOST_CONVERTS_WINDOWS && round > 0) CHECK(MPI_Win_f2c(MPI_Win_c2f(w.win)) == w.win);
         MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
         close_window(&w);
     }

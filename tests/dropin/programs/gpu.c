@@ -96,18 +96,17 @@ static void hints(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct {
-        const char *name;
-        void (*run)(void);
-    } scenarios[] = {{"transfers", transfers}, {"aware", aware}, {"on-engine", on_engine}, {"hints", hints}};
-    int ran = 0;
+    static const struct scenario scenarios[] = {
+        {"transfers", transfers},
+        {"aware", aware},
+        {"on-engine", on_engine},
+        {"hints", hints},
+    };
     REQUIRE(argc == 3);
     runtime_path = argv[2];
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
-        if (strcmp(argv[1], scenarios[i].name) == 0) scenarios[i].run(), ran++;
-    REQUIRE(ran);
+    RUN_SCENARIO(argv[1], scenarios);
     MPI_Finalize();
     if (rank == 0) puts("Test passed");
     return 0;

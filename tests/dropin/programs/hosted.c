@@ -355,26 +355,22 @@ static void refused(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct {
-        const char *name;
-        void (*run)(void);
-    } scenarios[] = {{"on-host", on_host},
-                     {"unshared-on-host", unshared_on_host},
-                     {"one-put-on-host", one_put_on_host},
-                     {"off", off},
-                     {"keys", keys},
-                     {"both-kinds", both_kinds},
-                     {"checkpoint", checkpoint},
-                     {"refused", refused}};
-    int ran = 0;
+    static const struct scenario scenarios[] = {
+        {"on-host", on_host},
+        {"unshared-on-host", unshared_on_host},
+        {"one-put-on-host", one_put_on_host},
+        {"off", off},
+        {"keys", keys},
+        {"both-kinds", both_kinds},
+        {"checkpoint", checkpoint},
+        {"refused", refused},
+    };
     REQUIRE(argc == 2);
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     left = (rank + size - 1) % size, right = (rank + 1) % size;
-    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
-        if (strcmp(argv[1], scenarios[i].name) == 0) scenarios[i].run(), ran++;
-    REQUIRE(ran);
+    RUN_SCENARIO(argv[1], scenarios);
     MPI_Finalize();
     if (rank == 0) puts("Test passed");
     return 0;

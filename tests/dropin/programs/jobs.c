@@ -184,8 +184,8 @@ static void exhaustion(void) {
 
 /* Programs broadcast a handle's Fortran number. Prints the kinds that stay equal after a window on one rank alone. */
 static void equal_handles(void) {
-    const char *const kinds[] = {"window", "communicator", "datatype", "operator", "keyval"};
-    int *cell, mine[5], least[5], most[5];
+    const char *const kinds[] = {"window", "communicator", "datatype", "operator", "keyval", "earlier communicator"};
+    int *cell, mine[6], least[6], most[6];
     MPI_Win win;
     MPI_Comm comm;
     MPI_Datatype type;
@@ -196,14 +196,25 @@ static void equal_handles(void) {
         MPI_Win_fence(0, win), MPI_Put(&rank, 1, type, 0, 0, 1, type, win), MPI_Win_fence(0, win);
         MPI_Type_free(&type), MPI_Win_free(&win);
     }
+    /* A handle that is made beside such a rank's communicator must not be kept, nor one that only some may keep. */
+    if (rank == 0) MPI_Comm_dup(MPI_COMM_SELF, &comm);
     win = allocate(&cell);
+    MPI_Win_free(&win);
+    if (rank == 0) MPI_Comm_free(&comm);
     MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    mine[5] = MPI_Comm_c2f(comm);
+    MPI_Comm_free(&comm);
+    win = allocate(&cell);
+    if (rank == 0) (void)MPI_Win_c2f(win);
+    MPI_Win_free(&win);
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    win = allocate(&cell);
     MPI_Type_contiguous(2, MPI_INT, &type);
     MPI_Op_create((MPI_User_function *)abort, 1, &op);
     mine[0] = MPI_Win_c2f(win), mine[1] = MPI_Comm_c2f(comm), mine[2] = MPI_Type_c2f(type), mine[3] = MPI_Op_c2f(op);
     MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &mine[4], NULL);
-    MPI_Allreduce(mine, least, 5, MPI_INT, MPI_MIN, comm), MPI_Allreduce(mine, most, 5, MPI_INT, MPI_MAX, comm);
-    for (int i = 0; i < 5; i++)
+    MPI_Allreduce(mine, least, 6, MPI_INT, MPI_MIN, comm), MPI_Allreduce(mine, most, 6, MPI_INT, MPI_MAX, comm);
+    for (int i = 0; i < 6; i++)
         if (rank == 0 && least[i] == most[i]) printf("equal %s\n", kinds[i]);
     MPI_Op_free(&op), MPI_Type_free(&type), MPI_Comm_free(&comm), MPI_Win_free(&win);
 }
@@ -245,24 +256,23 @@ static void killed(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct {
-        const char *name;
-        void (*run)(void);
-    } scenarios[] = {{"flavours", flavours},
-                     {"counted", counted},
-                     {"late-setting", late_setting},
-                     {"no-window", no_window},
-                     {"fatal", fatal},
-                     {"idle-window", idle_window},
-                     {"held-lock", held_lock},
-                     {"named-lapse", named_lapse},
-                     {"free-in-finalize", free_in_finalize},
-                     {"many-posters", many_posters},
-                     {"exhaustion", exhaustion},
-                     {"equal-handles", equal_handles},
-                     {"killed", killed}};
+    static const struct scenario scenarios[] = {
+        {"flavours", flavours},
+        {"counted", counted},
+        {"late-setting", late_setting},
+        {"no-window", no_window},
+        {"fatal", fatal},
+        {"idle-window", idle_window},
+        {"held-lock", held_lock},
+        {"named-lapse", named_lapse},
+        {"free-in-finalize", free_in_finalize},
+        {"many-posters", many_posters},
+        {"exhaustion", exhaustion},
+        {"equal-handles", equal_handles},
+        {"killed", killed},
+    };
     const int levels[] = {MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED};
-    int provided, ran = 0;
+    int provided;
     REQUIRE(argc > 1);
     if (argc > 2)
         MPI_Init_thread(NULL, NULL, levels[atoi(argv[2]) % 3], &provided);
@@ -270,9 +280,7 @@ int main(int argc, char **argv) {
         MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
-        if (strcmp(argv[1], scenarios[i].name) == 0) scenarios[i].run(), ran++;
-    REQUIRE(ran);
+    RUN_SCENARIO(argv[1], scenarios);
     MPI_Finalize();
     if (rank == 0) puts("Test passed");
     return 0;

@@ -358,37 +358,61 @@ static void bad_put(void) { touch_a_page(PROT_READ, 0); }
 static void bad_get(void) { touch_a_page(PROT_NONE, 1); }
 static void bad_sum(void) { touch_a_page(PROT_READ, 2); }
 
+/* The end of an epoch need not wait for its target, unless that may refuse a put. */
+static void put_to_a_page_in_an_epoch(void) {
+    MPI_Group world, partner;
+    MPI_Aint there = others_address(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    MPI_Group_incl(world, 1, &other, &partner);
+    if (rank == 0) {
+        MPI_Win_start(partner, 0, win);
+        MPI_Put(&one, 1, MPI_LONG, other, there, 1, MPI_LONG, win);
+        MPI_Win_complete(win);
+    } else {
+        MPI_Win_post(partner, 0, win), MPI_Win_wait(win);
+    }
+}
+
+static void bad_epoch(void) { create_dynamic(), put_to_a_page_in_an_epoch(); }
+
+static void bad_epoch_over_the_address_space(void) {
+    MPI_Win_create(MPI_BOTTOM, rank == 0 ? 0 : PTRDIFF_MAX, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+    put_to_a_page_in_an_epoch();
+}
+
 #define ROW(name) {#name, name}
 
-static const struct scenario {
-    const char *name;
-    void (*run)(void);
-} lapses[] = {ROW(operation_in_no_epoch),
-              ROW(operation_on_an_unlocked_rank),
-              ROW(operation_after_the_last_fence),
-              ROW(flush_in_a_fence),
-              ROW(flush_in_no_epoch),
-              ROW(close_of_no_epoch),
-              ROW(fence_in_lock_all),
-              ROW(fence_in_a_lock),
-              ROW(lock_in_a_fence),
-              ROW(lock_in_lock_all),
-              ROW(free_in_lock_all),
-              ROW(free_in_a_lock),
-              ROW(free_in_a_start),
-              ROW(assertion_of_another_call),
-              ROW(arithmetic_on_bytes),
-              ROW(replace_through_a_mixed_struct),
-              ROW(sum_of_signed_into_unsigned),
-              ROW(swap_of_a_double),
-              ROW(unit_of_zero),
-              ROW(access_into_the_next_part),
-              ROW(window_over_the_address_space),
-              ROW(attached_twice),
-              ROW(detach_of_an_unknown_address),
-              ROW(never_attached),
-              {0}},
-  bad_addresses[] = {ROW(bad_put), ROW(bad_get), ROW(bad_sum), {0}};
+static const struct scenario lapses[] = {
+    ROW(operation_in_no_epoch),
+    ROW(operation_on_an_unlocked_rank),
+    ROW(operation_after_the_last_fence),
+    ROW(flush_in_a_fence),
+    ROW(flush_in_no_epoch),
+    ROW(close_of_no_epoch),
+    ROW(fence_in_lock_all),
+    ROW(fence_in_a_lock),
+    ROW(lock_in_a_fence),
+    ROW(lock_in_lock_all),
+    ROW(free_in_lock_all),
+    ROW(free_in_a_lock),
+    ROW(free_in_a_start),
+    ROW(assertion_of_another_call),
+    ROW(arithmetic_on_bytes),
+    ROW(replace_through_a_mixed_struct),
+    ROW(sum_of_signed_into_unsigned),
+    ROW(swap_of_a_double),
+    ROW(unit_of_zero),
+    ROW(access_into_the_next_part),
+    ROW(window_over_the_address_space),
+    ROW(attached_twice),
+    ROW(detach_of_an_unknown_address),
+    ROW(never_attached),
+    {0},
+};
+
+static const struct scenario bad_addresses[] = {
+    ROW(bad_put), ROW(bad_get), ROW(bad_sum), ROW(bad_epoch), ROW(bad_epoch_over_the_address_space), {0},
+};
 
 static int run(const struct scenario *table, const char *name) {
     int ran = 0;
