@@ -44,6 +44,7 @@ pub use handle::{Handle, ProcView};
 pub use heap::{Block, Heap, natural_alignment};
 pub use lender::{Invitation, Lender};
 pub use malloc::NotFreed;
+pub use mappings::mapping_borders;
 pub use probe::is_accessible;
 pub use remap::Remapped;
 pub use segment::{Place, Segment};

@@ -3,6 +3,7 @@
 //! Only /proc/self/maps tells everything, and reading it costs many times a move. So the usual cases are settled by
 //! asking the kernel about just those pages.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
@@ -34,11 +35,22 @@ impl Mapping {
     }
 }
 
+fn read_map() -> Option<impl Iterator<Item = Mapping>> {
+    let maps = File::open("/proc/self/maps").ok()?;
+    Some(BufReader::new(maps).lines().map_while(|line| Mapping::parse(&line.ok()?)))
+}
+
+/// The addresses at which one of this process's mappings ends and the next begins, if they can be read.
+pub fn mapping_borders() -> Option<BTreeSet<usize>> {
+    let ranges = Vec::from_iter(read_map()?.map(|mapping| mapping.range));
+    Some(ranges.windows(2).filter(|pair| pair[0].end == pair[1].start).map(|pair| pair[0].end).collect())
+}
+
 /// Whether every page lies in a mapping that passes `test`, which is also shown the mapping before it.
 fn covered(pages: &Range<usize>, test: impl Fn(&Mapping, Option<&Mapping>) -> bool) -> bool {
-    let Ok(maps) = File::open("/proc/self/maps") else { return false };
+    let Some(mappings) = read_map() else { return false };
     let (mut next, mut below) = (pages.start, None);
-    for mapping in BufReader::new(maps).lines().map_while(|line| Mapping::parse(&line.ok()?)) {
+    for mapping in mappings {
         if mapping.range.end > next {
             if mapping.range.start > next || !test(&mapping, below.as_ref()) {
                 return false;

@@ -5,6 +5,7 @@
 //! by all ranks of the job or by none, and only if each has the same two. It must also have had no attribute, since
 //! only a real free deletes those.
 
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::sync::Once;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +24,8 @@ use crate::running::has_world;
 /// The most handles that are numbered at a time, whether spare or in use. Finding the numbers out is slow too.
 const MOST: usize = 4;
 
-static SPARES: Mutex<Shared<Vec<(MPI_Win, u64)>>> = Mutex::new(Shared(Vec::new()));
+/// By their numbers, since threads may free windows in another order on each rank.
+static SPARES: Mutex<Shared<BTreeMap<u64, MPI_Win>>> = Mutex::new(Shared(BTreeMap::new()));
 static NUMBERED: AtomicUsize = AtomicUsize::new(0);
 static AT_FINALIZE: Once = Once::new();
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
@@ -45,7 +47,7 @@ impl Stand {
         if !(cfg!(open_mpi) && has_world() && is_the_job()) {
             return Ok(Self { handle: Host::with(Host::make_handle)?, numbers: None, was_spare: false });
         }
-        if let Some((handle, numbers)) = SPARES.lock().0.pop() {
+        if let Some((numbers, handle)) = SPARES.lock().0.pop_first() {
             return Ok(Self { handle, numbers: Some(numbers), was_spare: true });
         }
         // SAFETY: the world exists, and this thread is inside an MPI call.
@@ -88,7 +90,7 @@ impl Stand {
             let fatal = handles().errors_are_fatal;
             passed_on(next!(PMPI_Win_set_name(handle => MPI_Win, c"".as_ptr() => *const c_char)))?;
             passed_on(next!(PMPI_Win_set_errhandler(handle => MPI_Win, fatal => MPI_Errhandler)))?;
-            SPARES.lock().0.push((handle, numbers));
+            SPARES.lock().0.insert(numbers, handle);
         }
         Ok(())
     }
@@ -99,6 +101,6 @@ fn free_all() -> c_int {
     HAS_ENDED.store(true, Relaxed);
     let spares = std::mem::take(&mut SPARES.lock().0);
     // SAFETY: a spare is in nobody's use.
-    let freed = spares.into_iter().try_for_each(|(handle, _)| unsafe { host::free_handle(handle) });
+    let freed = spares.into_values().try_for_each(|handle| unsafe { host::free_handle(handle) });
     freed.map_or_else(|failure| failure.code(), |()| MPI_SUCCESS)
 }

@@ -488,9 +488,11 @@ impl Driver {
         self.call(Protocol::prompt_all);
     }
 
-    /// Whether every message from here has arrived.
+    /// Whether every message from here has arrived. A complete that nobody waits for may still be in a queue.
     pub(super) fn is_delivered(&self) -> bool {
-        self.call(|protocol| protocol.processes().all(|(_, _, is_delivered)| is_delivered))
+        self.call(|protocol| {
+            protocol.queued_bytes() == 0 && protocol.processes().all(|(_, _, is_delivered)| is_delivered)
+        })
     }
 
     /// Severs the channels to a process, now and when they are made, and takes nothing more from it.

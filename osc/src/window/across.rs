@@ -3,13 +3,13 @@
 //! It needs no help from the target, but uses one core. So a target that is polling is offered half of a long block;
 //! see [`crate::protocol::offer`].
 
-use crossbeam_utils::Backoff;
 use osc_exchange::{Half, Run};
 
 use super::core::Core;
 use super::directory::Local;
 use super::kinds::Flavour;
 use super::peer::Peer;
+use super::wait::Wait;
 use crate::Rank;
 use crate::protocol::offer::Outcome;
 
@@ -96,15 +96,31 @@ impl Core {
         let _ = channel.offer(half);
         // SAFETY: the caller's promise.
         let has_own = unsafe { own.copy() };
-        // The target may be using the buffer, so only its death can end this wait early.
-        let backoff = Backoff::new();
+        match self.close_offer(peer, owner, serial) {
+            Some(Outcome::Done) => has_own,
+            // SAFETY: the caller's promise.
+            Some(Outcome::Withdrawn) => has_own && unsafe { offered.copy() },
+            None => false,
+        }
+    }
+
+    /// Gives `None` if the target has died in its half. It may be using the buffer, so nothing else ends the wait early.
+    fn close_offer(&self, peer: &Peer, owner: &Local, serial: u64) -> Option<Outcome> {
+        let offer = &self.common.members.control().head().offer;
+        let mut outcome = None;
         loop {
-            match offer.try_close(serial) {
-                Some(Outcome::Done) => return has_own,
-                // SAFETY: the caller's promise.
-                Some(Outcome::Withdrawn) => return has_own && unsafe { offered.copy() },
-                None if backoff.is_completed() && !owner.process.was_alive_just_now() => return false,
-                None => backoff.snooze(),
+            let is_closed = || {
+                outcome = offer.try_close(serial);
+                outcome.is_some()
+            };
+            if self.common.wait(Wait::quiet("half of a copy"), is_closed, || vec![peer.rank]).is_ok() {
+                return outcome;
+            }
+            if !owner.process.was_alive_just_now() {
+                // The other targets may have offers again.
+                offer.give_back(serial);
+                offer.try_close(serial);
+                return None;
             }
         }
     }

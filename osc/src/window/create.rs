@@ -161,7 +161,7 @@ unsafe fn expose(port: &Arc<Port>, survey: &Survey, shape: Shape, rank: Rank, sp
     }
     let path = if spec.memory.flavour() == Flavour::Shared { NodePath::Auto } else { survey.settings.node_path };
     let reach = Reach { port, network: network.as_deref(), neighbours: survey.geography.node.len() > 1, path };
-    let leniency = Leniency::of(&spec);
+    let leniency = Leniency::of(&spec, survey.has_an_unbounded_rank);
     if spec.lenient && matches!(spec.memory, Memory::Dynamic) && reach.neighbours {
         // Neighbours may ask for memory that is never attached.
         port.open_mailbox()?;

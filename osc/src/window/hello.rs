@@ -39,7 +39,9 @@ pub(super) struct Hello {
     /// Whether it gathers a report when the job ends, which would wait for good for a rank that does not.
     pub(super) reports: u32,
     /// Whether its environment has names that look like settings, and are none.
-    pub(super) has_strays: u32,
+    pub(super) has_strays: u16,
+    /// Whether its memory is a range of addresses, of which only some are mapped.
+    pub(super) is_unbounded: u16,
     pub(super) align_log2: u8,
     pub(super) flavour: u8,
     pub(super) contiguous: u8,
@@ -99,6 +101,7 @@ pub(super) fn hello(group: &dyn Bootstrap, port: &Port, spec: &Spec) -> Result<(
         counters: spec.counters,
         reports: ending::is_wanted().into(),
         has_strays: (!strays().is_empty()).into(),
+        is_unbounded: matches!(spec.memory, Memory::Unbounded { .. }).into(),
         align_log2: spec.align.ilog2() as u8,
         flavour: flavour as u8,
         contiguous: matches!(spec.memory, Memory::Shared { contiguous: true, .. }).into(),

@@ -77,12 +77,13 @@ pub(super) struct Leniency {
     /// Whether the window's error handler is fatal.
     is_wanted: AtomicBool,
     is_unbounded: bool,
+    any_is_unbounded: bool,
 }
 
 impl Leniency {
-    pub(super) fn of(spec: &Spec) -> Self {
+    pub(super) fn of(spec: &Spec, any_is_unbounded: bool) -> Self {
         let is_unbounded = matches!(spec.memory, Memory::Unbounded { .. });
-        Self { is_possible: spec.lenient, is_wanted: true.into(), is_unbounded }
+        Self { is_possible: spec.lenient, is_wanted: true.into(), is_unbounded, any_is_unbounded }
     }
 
     pub(super) fn is_possible(&self) -> bool {
@@ -100,5 +101,10 @@ impl Leniency {
     /// Whether this rank's memory is a range of addresses, of which only some are mapped.
     pub(super) fn is_unbounded(&self) -> bool {
         self.is_unbounded
+    }
+
+    /// Whether any rank's is.
+    pub(super) fn any_is_unbounded(&self) -> bool {
+        self.any_is_unbounded
     }
 }

@@ -48,16 +48,18 @@ impl Recollection {
 pub(super) struct Wishes {
     /// A bit for each alignment.
     alignments: u32,
-    contiguous: u16,
-    lacks_membarrier: u16,
+    contiguous: u8,
+    lacks_membarrier: u8,
+    is_unbounded: u16,
 }
 
 impl Wishes {
     pub(super) fn of(hello: &Hello) -> Self {
         Self {
             alignments: 1 << (hello.align_log2 % 32),
-            contiguous: hello.contiguous.into(),
+            contiguous: hello.contiguous,
             lacks_membarrier: (hello.membarrier == 0).into(),
+            is_unbounded: hello.is_unbounded,
         }
     }
 
@@ -67,6 +69,10 @@ impl Wishes {
 
     pub(super) fn contiguous_alignment(self) -> Option<usize> {
         (self.contiguous != 0).then(|| 1 << self.alignments.ilog2())
+    }
+
+    pub(super) fn has_an_unbounded_rank(self) -> bool {
+        self.is_unbounded != 0
     }
 
     pub(super) fn fences(self) -> Fences {

@@ -164,8 +164,10 @@ fn complete_bit(seat: usize) -> usize {
 /// where any error ends the job, unless a target could refuse an operation. That saves a third of the messages.
 fn complete_by_messages(common: &Common, targets: &[Rank]) -> Result<()> {
     let remotes = || peers_of(&common.members, targets).filter_map(|peer| Remote::of(common, peer));
-    let may_be_refused =
-        |remote: Remote<'_>| common.members.flavour() == Flavour::Dynamic && !remote.channel().stays_in_known_regions();
+    let may_be_refused = |remote: Remote<'_>| match common.members.flavour() {
+        Flavour::Dynamic => !remote.channel().stays_in_known_regions(),
+        _ => common.leniency.any_is_unbounded(),
+    };
     let is_quiet = common.leniency.is_on() && !remotes().any(may_be_refused);
     let closing = if is_quiet { Closing::CompleteQuietly } else { Closing::Complete };
     let mut outcome = Ok(());

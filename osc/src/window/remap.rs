@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use shm_segment::Remapped;
+use shm_segment::{Remapped, mapping_borders};
 
 use crate::Result;
 
@@ -16,8 +16,12 @@ use crate::Result;
 const MAX_CLAIMS: usize = 1024;
 
 /// Pages that have moved back stay a mapping of their own: the kernel joins only an empty one to its neighbours, and a
-/// thread that reads them meanwhile must not see zeros. So short ranges may leave only this many new borders.
+/// thread that reads them meanwhile must not see zeros. So no short range moves to leave new borders while
+/// there are this many.
 const MAX_BORDERS: usize = 256;
+
+/// Borders go when their memory is unmapped. Finding that out is slow, so it is done once in this many refusals.
+const RECOUNT_EVERY: u32 = 64;
 
 /// A longer range mostly has a mapping of its own anyway, which its `free` ends.
 const SHORT: usize = 1 << 20;
@@ -29,10 +33,11 @@ struct Claims {
     moved: BTreeMap<usize, (usize, Weak<Remapped>)>,
     /// Where short ranges that have moved back begin and end.
     borders: BTreeSet<usize>,
+    refusals: u32,
 }
 
 static CLAIMS: Mutex<Claims> =
-    Mutex::new(Claims { exposed: BTreeMap::new(), moved: BTreeMap::new(), borders: BTreeSet::new() });
+    Mutex::new(Claims { exposed: BTreeMap::new(), moved: BTreeMap::new(), borders: BTreeSet::new(), refusals: 0 });
 
 /// An exposure of private memory, which keeps the moved pages that it overlaps where they are.
 pub(super) struct Claim {
@@ -70,9 +75,19 @@ impl Claim {
 }
 
 impl Claims {
-    fn has_borders_for(&self, pages: &Range<usize>) -> bool {
+    fn has_borders_for(&mut self, pages: &Range<usize>) -> bool {
         let has_moved_before = self.borders.contains(&pages.start) && self.borders.contains(&pages.end);
-        pages.len() >= SHORT || has_moved_before || self.borders.len() < MAX_BORDERS
+        if pages.is_empty() || pages.len() >= SHORT || has_moved_before || self.borders.len() < MAX_BORDERS {
+            return true;
+        }
+        if self.refusals == 0
+            && let Some(real) = mapping_borders()
+        {
+            self.borders.retain(|border| real.contains(border));
+        }
+        let has_room = self.borders.len() < MAX_BORDERS;
+        self.refusals = if has_room { 0 } else { (self.refusals + 1) % RECOUNT_EVERY };
+        has_room
     }
 
     fn note_move_back(&mut self, pages: Range<usize>) {

@@ -29,6 +29,9 @@ pub(super) const ROUND_TRIP: Duration = Duration::from_millis(100);
 /// How many unfinished numbers make a look for replies worth its while.
 const BACKLOG: u64 = 4;
 
+/// Enough to take every reply that can be outstanding.
+const MOST_GLANCES: usize = 16;
+
 /// How many bytes of packed copies a channel may have before the call that adds another waits.
 const MOST_STAGED: usize = 4 << 20;
 
@@ -95,7 +98,12 @@ impl<'a> Remote<'a> {
     pub(super) fn keep_up(&self) {
         let (issued, completed) = self.channel.counts();
         if issued.saturating_sub(completed) > BACKLOG && self.peer.local.is_some() {
-            while self.common.members.port().glance() && self.channel.counts().1 + BACKLOG < issued {}
+            // Other ranks' messages could keep a loop going while this target is stopped.
+            for _ in 0..MOST_GLANCES {
+                if !self.common.members.port().glance() || self.channel.counts().1 + BACKLOG >= issued {
+                    break;
+                }
+            }
         }
     }
 

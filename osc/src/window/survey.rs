@@ -36,6 +36,7 @@ pub(super) struct Survey {
     /// For a contiguous shared window: the alignment of its start.
     pub(super) contiguous: Option<usize>,
     pub(super) fences: Fences,
+    pub(super) has_an_unbounded_rank: bool,
     pub(super) tags_are_equal: bool,
     /// Unless it is the first window of these ranks.
     pub(super) recollection: Option<Recollection>,
@@ -89,6 +90,7 @@ impl Survey {
             extents,
             contiguous: wishes.contiguous_alignment(),
             fences: wishes.fences(),
+            has_an_unbounded_rank: wishes.has_an_unbounded_rank(),
             tags_are_equal: false,
             recollection: None,
             meeting: Meeting::default(),

@@ -17,6 +17,7 @@ fn remapping() {
             ("overlapping_windows_freed_in_either_order", overlapping_windows_freed_in_either_order),
             ("regions_move_at_attach_and_back_at_detach", regions_move_at_attach_and_back_at_detach),
             ("memory_that_must_not_move", memory_that_must_not_move),
+            ("buffers_that_are_unmapped_use_up_nothing", buffers_that_are_unmapped_use_up_nothing),
             ("many_buffers_leave_few_mappings", many_buffers_leave_few_mappings),
         ],
     );
@@ -182,6 +183,24 @@ fn memory_that_must_not_move(world: &World) -> Result<()> {
         pages.free(window)?;
     }
     Ok(())
+}
+
+fn buffers_that_are_unmapped_use_up_nothing(world: &World) -> Result<()> {
+    const BUFFERS: usize = 400;
+    let (window, len) = (DynamicWindow::create_dynamic(world)?, PAGES * page());
+    let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the mapping is new. Each part is used once, and unmapped after its detach.
+    unsafe {
+        let all = libc::mmap(std::ptr::null_mut(), 2 * BUFFERS * len, access, kind, -1, 0).cast::<u8>();
+        for index in 0..BUFFERS {
+            let pages = Pages::at(all.add((2 * index + 1) * len));
+            let address = window.attach_raw(pages.0.as_ptr(), len)?;
+            assert_eq!(pages.sharing(), "ssssssss", "buffer {index}");
+            window.detach_raw(address)?;
+            libc::munmap(all.add(2 * index * len).cast(), 2 * len);
+        }
+    }
+    Ok(window.free()?)
 }
 
 /// It uses up the process's allowance, so it comes last.
