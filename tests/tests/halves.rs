@@ -53,7 +53,7 @@ fn a_polling_target_copies_its_half_and_all_bytes_arrive() {
             assert!(minor_faults() - before > 256, "the target has copied nothing");
         } else {
             let epoch = window.lock(LockKind::Exclusive, 1)?;
-            let lengths = [32 << 10, (32 << 10) + 1, 100_000, 2 << 20, (2 << 20) + 1, LONGEST];
+            let lengths = [64 << 10, (64 << 10) + 1, 100_000, 2 << 20, (2 << 20) + 1, LONGEST];
             let patterns = lengths.map(|len| pattern(len, len));
             for (turn, data) in patterns.iter().cycle().take(36).enumerate() {
                 let (at, mut back) = (turn * LONGEST + 64 + turn, vec![0; data.len() + 2]);

@@ -105,8 +105,8 @@ pub struct Operation<B> {
     pub result: B,
     /// Who waits for its buffers, and alone hears of it if the target refuses its fetch.
     pub waiter: Option<Waiter>,
-    /// Whether a notification follows, which a message can carry but a direct transfer cannot.
-    pub notified: bool,
+    /// Whether a notification or an epoch's signal follows, which a message can carry but a direct transfer cannot.
+    pub precedes_a_signal: bool,
 }
 
 /// Blocks of one length at any offsets of a target, with one action for all. It is one record, run or refused whole.

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::protocol::stripes::{BLOCK, Held, STRIP, Stripes};
 
 /// Up to this size, a contiguous accumulate locks strips and not blocks.
-const BY_STRIP: u64 = 2 * STRIP;
+pub const BY_STRIP: u64 = 2 * STRIP;
 
 /// Up to this many words are each updated by an atomic. More are quicker under a lock.
 pub const MOST_WORDS: usize = 4;
@@ -175,15 +175,14 @@ where
             Action::Accumulate(reduction) | Action::Fetch(reduction) => {
                 let result = if action.fetches() { Some(piece.result) } else { None };
                 let (first, size) = (offset as u64, reduction.size());
-                let within = |bytes: u64| count == 1 && first % bytes + ((len - size) as u64) < bytes;
                 let first_result = result.map_or(null_mut(), |result| result.at);
                 let _held = if count == 1 && goes_by_words(first, len, target.at, size) {
                     let _pass = locks.stripes.pass(first, lane(), &locks.wait)?;
                     atomic::reduce(*reduction, target.at, piece.origin.at, first_result, reduction.elements(len));
                     return Ok(());
-                } else if within(STRIP) {
-                    locks.stripes.strip(first, &locks.wait)?
-                } else if within(BLOCK) && len as u64 > BY_STRIP {
+                } else if count == 1 && len as u64 <= BY_STRIP {
+                    return by_strips(*reduction, first, len, target.at, (piece.origin.at, first_result), locks);
+                } else if count == 1 && first % BLOCK + ((len - size) as u64) < BLOCK {
                     locks.stripes.block(first, &locks.wait)?
                 } else {
                     return reduce(reduction, piece.target, target, piece.origin, result, locks);
@@ -203,6 +202,32 @@ where
     Ok(())
 }
 
+/// Combines the `len` bytes at `offset` of the window, which are at `target`, a strip at a time. `result` may be null.
+///
+/// # Safety
+/// As for [`apply`].
+#[inline(always)]
+pub unsafe fn by_strips<W: Fn(&AtomicU64, u64) -> Result<()>>(
+    reduction: Reduction,
+    offset: u64,
+    len: usize,
+    target: *mut u8,
+    (origin, result): (*const u8, *mut u8),
+    locks: &Locks<'_, W>,
+) -> Result<()> {
+    let mut done = 0;
+    while done < len {
+        let at = offset.wrapping_add(done as u64);
+        let _held = locks.stripes.strip(at, &locks.wait)?;
+        let count = reduction.elements((len - done).min((STRIP - at % STRIP) as usize));
+        let result = if result.is_null() { result } else { result.wrapping_add(done) };
+        // SAFETY: these elements lie in the caller's block, and begin in the locked strip.
+        unsafe { reduction.apply(target.add(done), origin.wrapping_add(done), result, count) };
+        done += count * reduction.size();
+    }
+    Ok(())
+}
+
 /// An accumulate that needs several locks, one after another.
 #[inline(never)]
 unsafe fn reduce<W: Fn(&AtomicU64, u64) -> Result<()>>(
@@ -213,8 +238,7 @@ unsafe fn reduce<W: Fn(&AtomicU64, u64) -> Result<()>>(
     result: Option<Strided>,
     locks: &Locks<'_, W>,
 ) -> Result<()> {
-    let by_strip = run.count == 1 && run.len as u64 <= BY_STRIP;
-    let (reduction, mut lock) = (*reduction, MovingLock { by_strip, ..MovingLock::by_block(locks) });
+    let (reduction, mut lock) = (*reduction, MovingLock::by_block(locks));
     for block in 0..run.count {
         let result = result.map_or(null_mut(), |result| result.block(block));
         // SAFETY: it is one of the caller's blocks.
@@ -228,7 +252,6 @@ unsafe fn reduce<W: Fn(&AtomicU64, u64) -> Result<()>>(
 /// A lock that is kept from one block to the next, so that a scattered update does not pay one for each.
 pub(super) struct MovingLock<'a, W> {
     locks: &'a Locks<'a, W>,
-    by_strip: bool,
     held: Option<Held<'a, AtomicU64>>,
     /// The first offset under that lock, and how many are; none, while none is held.
     first: u64,
@@ -237,7 +260,7 @@ pub(super) struct MovingLock<'a, W> {
 
 impl<'a, W: Fn(&AtomicU64, u64) -> Result<()>> MovingLock<'a, W> {
     pub(super) fn by_block(locks: &'a Locks<'a, W>) -> Self {
-        Self { locks, by_strip: false, held: None, first: 0, covered: 0 }
+        Self { locks, held: None, first: 0, covered: 0 }
     }
 
     /// Combines the `len` bytes at `offset` of the window, which are at `target`. `result` may be null.
@@ -308,13 +331,9 @@ impl<'a, W: Fn(&AtomicU64, u64) -> Result<()>> MovingLock<'a, W> {
         }
         let Locks { stripes, wait } = self.locks;
         self.release();
-        let (held, size) = match self.by_strip {
-            true => (stripes.strip(offset, wait)?, STRIP),
-            false => (stripes.block(offset, wait)?, BLOCK),
-        };
-        self.held = Some(held);
-        self.first = offset & !(size - 1);
-        self.covered = size;
+        self.held = Some(stripes.block(offset, wait)?);
+        self.first = offset & !(BLOCK - 1);
+        self.covered = BLOCK;
         Ok(())
     }
 }

@@ -247,7 +247,7 @@ impl<'a, A: Atom, const STRIPS: usize> Stripes<'a, A, STRIPS> {
     }
 
     /// Locks the strip of `offset`.
-    #[inline]
+    #[inline(always)]
     pub fn strip<E>(&self, offset: u64, wait: impl Fn(&A, u64) -> Result<(), E>) -> Result<Held<'a, A>, E> {
         self.announce_lock();
         let stripe = self.stripe(offset);

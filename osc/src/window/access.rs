@@ -17,7 +17,7 @@ use super::peer::{Displacement, Peer};
 use super::pending::{Pending, Report};
 use crate::ops::layout::Layout;
 use crate::ops::reduce::{Kind, MAX_ELEMENT, Reduction};
-use crate::ops::update::{Action, MOST_WORDS, goes_by_words, lane};
+use crate::ops::update::{Action, BY_STRIP, MOST_WORDS, by_strips, goes_by_words, lane};
 use crate::ops::{atomic, copy};
 use crate::report::meter;
 use crate::{Error, Rank, Result};
@@ -179,9 +179,44 @@ impl Core {
             if self.try_accumulate(rank, displacement, reduction, origin, result, count) {
                 return Ok(Pending::DONE);
             }
-            let action = if result.is_null() { Action::Accumulate(reduction) } else { Action::Fetch(reduction) };
-            self.route_block(rank, displacement, &action, origin, result, count * reduction.size(), report)
+            self.accumulate_more(rank, displacement, reduction, origin, result, count, report)
         }
+    }
+
+    /// A short row of mapped memory costs little more than its lock, so it is spared the general path.
+    #[inline(never)]
+    #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
+    unsafe fn accumulate_more(
+        &self,
+        rank: Rank,
+        displacement: Displacement,
+        reduction: Reduction,
+        origin: *const u8,
+        result: *mut u8,
+        count: usize,
+        report: Report,
+    ) -> Result<Pending> {
+        let len = count * reduction.size();
+        if count > MOST_WORDS
+            && len as u64 <= BY_STRIP
+            && let Some(peer) = self.common.members.cached_peer(rank).filter(|_| meter::is_off())
+            && let Some((owner, offset)) = peer.local.as_ref().zip(peer.offset_of(displacement))
+            && let Some(outcome) = self.try_mapped(
+                peer,
+                offset,
+                len,
+                // SAFETY: the caller vouches for the local buffers, and `try_mapped` for the target.
+                #[inline(always)]
+                |target| unsafe {
+                    by_strips(reduction, offset, len, target, (origin, result), &self.stripes_of(owner))
+                },
+            )
+        {
+            return outcome.map(|()| Pending::DONE);
+        }
+        let action = if result.is_null() { Action::Accumulate(reduction) } else { Action::Fetch(reduction) };
+        // SAFETY: the caller vouches for the local buffers.
+        unsafe { self.route_block(rank, displacement, &action, origin, result, len, report) }
     }
 
     /// [`Self::compare_swap`] of an integer of `len` bytes, if that is a mapped word and nothing is in the way.

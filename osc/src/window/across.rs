@@ -13,8 +13,8 @@ use super::wait::Wait;
 use crate::Rank;
 use crate::protocol::offer::Outcome;
 
-/// From this size, two cores gain more than the offer costs.
-const SHARED_FROM: usize = 32 << 10;
+/// From this size, two cores gain more by copying a half each than by passing all of it through the mailbox.
+pub(super) const SHARED_FROM: usize = 64 << 10;
 
 /// The most that is shared at a time. The target serves nobody else while it copies.
 const ROUND: usize = 2 << 20;

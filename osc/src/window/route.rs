@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Release;
 use osc_exchange::{COMBINE, Submitted, Touch, Waiter};
 use shm_segment::Place;
 
-use super::across::Crossing;
+use super::across::{Crossing, SHARED_FROM};
 use super::core::Core;
 use super::directory::Local;
 use super::flush;
@@ -22,6 +22,7 @@ use super::regions::Found;
 use super::remote::Remote;
 use crate::ops::update::{Action, Piece};
 use crate::path::Path;
+use crate::protocol::epoch::{Access, Mode};
 use crate::protocol::pin::Pinned;
 use crate::protocol::regions::Region;
 use crate::report::meter::{self, Timer};
@@ -30,7 +31,7 @@ use crate::transport::buffers::Lent;
 use crate::transport::channel::Loan;
 use crate::{Error, Rank, Result};
 
-/// From this size, cross-process copy beats the mailbox, unless the two cores share a cache.
+/// From this size, cross-process copy beats waking the target's agent.
 const COPY_FROM: usize = 16 << 10;
 
 /// How some bytes of a target are reached.
@@ -485,12 +486,13 @@ impl Core {
     /// As for `deliver`.
     pub(super) unsafe fn submit(&self, operation: &mut Operation<'_>, piece: &Piece) -> Result<()> {
         let action = *operation.action;
+        let remote = Remote::open(&self.common, operation.peer)?;
         // SAFETY: the operation's call keeps the blocks valid until the loan that is recorded below has ended.
         let lent = osc_exchange::Operation {
-            notified: operation.notified,
+            precedes_a_signal: operation.notified
+                || piece.target.len > COMBINE && self.may_share_a_signal(&remote, action),
             ..unsafe { lend(action, piece, operation.waiter) }
         };
-        let remote = Remote::open(&self.common, operation.peer)?;
         let submitted = remote.with_room(|channel| channel.submit(&lent))?;
         remote.keep_up();
         operation.loan.include(submitted);
@@ -498,6 +500,18 @@ impl Core {
             operation.loan.until_reclaimed = operation.loan.until_reclaimed.max(Some(submitted.number));
         }
         Ok(())
+    }
+
+    /// Whether an operation is best sent with the signal that ends its epoch, which would have to wait for a transfer.
+    /// That holds for the first of an epoch, which is often all of it, where a transfer takes the target's processor too.
+    fn may_share_a_signal(&self, remote: &Remote<'_>, action: Action) -> bool {
+        let is_signalled = match self.common.epoch.get() {
+            Mode::Fence => !action.fetches(),
+            _ => remote.peer().access.get() == Access::Started,
+        };
+        is_signalled
+            && !remote.channel().has_unfinished_work()
+            && self.common.members.network().is_some_and(|network| network.link.is_software())
     }
 
     /// The short way for a small block that must go in a message, if its target has a channel with room.
@@ -547,7 +561,14 @@ pub(super) unsafe fn lend(action: Action, piece: &Piece, waiter: Option<Waiter>)
     meter::went_by(Path::Mailbox);
     // SAFETY: the caller submits the result once, and keeps the blocks valid.
     let (origin, result) = unsafe { (Lent::new(piece.origin), Lent::new(piece.result)) };
-    osc_exchange::Operation { action: action.to_wire(), target: piece.target, origin, result, waiter, notified: false }
+    osc_exchange::Operation {
+        action: action.to_wire(),
+        target: piece.target,
+        origin,
+        result,
+        waiter,
+        precedes_a_signal: false,
+    }
 }
 
 /// What an operation's call gives back. A scope drops that, so its channel remembers the loan.
@@ -574,7 +595,9 @@ unsafe fn copy_across(core: &Core, local: &Local, operation: &Operation<'_>, pie
         _ => piece.result.at.addr().wrapping_sub(address as usize),
     };
     // The kernel's copy is four times slower when its destination is just ahead of its source within a page.
-    let fast = run.len >= COPY_FROM && !(1..32).contains(&(ahead % 4096));
+    let is_aliased = (1..32).contains(&(ahead % 4096));
+    let beats_the_mailbox = run.len >= SHARED_FROM || run.len >= COPY_FROM && !local.process.has_polled();
+    let fast = beats_the_mailbox && !is_aliased;
     let wanted = local.path == NodePath::Copy
         || local.path == NodePath::Auto && (fast || operation.unattached && run.count == 1);
     let suits = wanted

@@ -14,7 +14,8 @@ use crate::program::{Form, Kind, Model, Operation, Phase, Sync, Value};
 /// In bytes: what a provider injects; the smallest bounce buffer; what is gathered into messages; a simulated message;
 /// a copied write; a mailbox slot; cross-process copy and a simulated transfer; a message; and four of them, which is
 /// what may share one reply.
-const THRESHOLDS: [usize; 10] = [64, 128, 512, 2048, 3968, 8192, 16 << 10, 32 << 10, 65_152, 4 * 65_152];
+const THRESHOLDS: [usize; 12] =
+    [64, 128, 512, 2048, 3968, 8192, 16 << 10, 20 << 10, 32 << 10, 65_152, 64 << 10, 4 * 65_152];
 
 const WINDOW_BYTES: usize = 640 << 10;
 

@@ -97,7 +97,7 @@ impl<B: Buffer> Origin<B> {
     }
 
     fn way_for(&self, operation: &Operation<B>, stock: &Stock<B>) -> Way {
-        let Operation { action, target: run, notified, .. } = *operation;
+        let Operation { action, target: run, precedes_a_signal, .. } = *operation;
         if stock.config.transfers.is_none() || !action.is_copy() || run.len <= COMBINE.min(stock.config.capacity()) {
             return Way::Messages;
         }
@@ -108,9 +108,9 @@ impl<B: Buffer> Origin<B> {
         if follows_work && stock.config.transfers.is_some_and(|limits| run.len <= limits.gathered) {
             return Way::Messages;
         }
-        // A message can carry many blocks, a lock or a notification, and follows other records with no wait.
+        // A message can carry many blocks, a lock or a signal, and follows other records with no wait.
         let touch = action.touch(run);
-        let is_plain = run.count == 1 && !notified && self.holds_lock();
+        let is_plain = run.count == 1 && !precedes_a_signal && self.holds_lock();
         let is_clear = || {
             !self.flights.conflicts_with(&touch)
                 && !self.batch.request().is_some_and(|batch| batch.conflicts_with(&touch))
@@ -147,10 +147,11 @@ impl<B: Buffer> Origin<B> {
 
     #[inline(always)]
     fn gather_in_new_or_lone(&mut self, operation: &Operation<B>, stock: &mut Stock<B>) -> Result<Number, Rejected> {
-        let Operation { action, target: run, notified, .. } = *operation;
+        let Operation { action, target: run, precedes_a_signal, .. } = *operation;
         self.make_room(&Record::Access(action, run), stock)?;
         let merge = merge_for(operation, self.regions, &self.keys);
-        let could_be_direct = stock.config.transfers.is_some() && action.is_copy() && run.count == 1 && !notified;
+        let could_be_direct =
+            stock.config.transfers.is_some() && action.is_copy() && run.count == 1 && !precedes_a_signal;
         if could_be_direct && self.batch.request().is_none() {
             self.look_up_in_passing(run.offset as u64);
             let mut request = stock.take_request(self.ledger.issue());

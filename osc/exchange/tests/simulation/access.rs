@@ -79,7 +79,7 @@ impl<'a> World<'a> {
             origin: buffers.handle(index, Side::Origin),
             result: buffers.handle(index, Side::Result),
             waiter: has_waiter.then(|| waiter_of(index)),
-            notified,
+            precedes_a_signal: notified,
         };
         let offsets = self.shared.model.borrow().operations[index].offsets.clone();
         let submitted = if is_logged {
