@@ -3,7 +3,7 @@
 //! It needs no help from the target, but uses one core. So a target that is polling is offered half of a long block;
 //! see [`crate::protocol::offer`].
 
-use osc_exchange::{Half, Run};
+use osc_exchange::{Half, Run, Touch};
 
 use super::core::Core;
 use super::directory::Local;
@@ -11,24 +11,39 @@ use super::kinds::Flavour;
 use super::peer::Peer;
 use super::wait::Wait;
 use crate::Rank;
+use crate::ops::update::{Action, Piece};
+use crate::path::Path;
 use crate::protocol::offer::Outcome;
+use crate::report::meter;
+use crate::settings::NodePath;
+
+/// From this size, cross-process copy beats waking the target's agent.
+const COPY_FROM: usize = 16 << 10;
 
 /// From this size, two cores gain more by copying a half each than by passing all of it through the mailbox.
-pub(super) const SHARED_FROM: usize = 64 << 10;
+const SHARED_FROM: usize = 64 << 10;
 
 /// The most that is shared at a time. The target serves nobody else while it copies.
 const ROUND: usize = 2 << 20;
 
+/// The address of a piece's first block, in its target's process.
+#[derive(Clone, Copy)]
+pub(super) enum Destination {
+    Exposed(u64),
+    /// The kernel is to check it.
+    Unattached(u64),
+}
+
 /// One block, as the process that copies it sees it.
 #[derive(Clone, Copy)]
-pub(super) struct Crossing {
+struct Crossing {
     /// Of the other process.
-    pub(super) pid: u32,
-    pub(super) here: *mut u8,
-    pub(super) there: usize,
-    pub(super) len: usize,
+    pid: u32,
+    here: *mut u8,
+    there: usize,
+    len: usize,
     /// Whether it goes from here to there.
-    pub(super) is_outward: bool,
+    is_outward: bool,
 }
 
 impl Crossing {
@@ -40,7 +55,7 @@ impl Crossing {
     ///
     /// # Safety
     /// The block here is valid, and the other process expects the access.
-    pub(super) unsafe fn copy(self) -> bool {
+    unsafe fn copy(self) -> bool {
         let Self { pid, here, there, len, is_outward } = self;
         // SAFETY: the caller's promise.
         let outcome = unsafe {
@@ -54,11 +69,54 @@ impl Crossing {
 }
 
 impl Core {
+    /// Moves a put or get by cross-process copy, where that is best and works.
+    ///
+    /// # Safety
+    /// The local blocks are valid, and so are the target's if they are exposed.
+    #[inline]
+    pub(super) unsafe fn copy_across(&self, peer: &Peer, action: Action, piece: &Piece, to: Destination) -> bool {
+        let Some(local) = peer.local.as_ref().filter(|local| local.rank != self.common.members.rank()) else {
+            return false;
+        };
+        let (side, is_outward) = match action {
+            Action::Put => (piece.origin, true),
+            Action::Get => (piece.result, false),
+            _ => return false,
+        };
+        let (Destination::Exposed(address) | Destination::Unattached(address)) = to;
+        let (address, run) = (address as usize, piece.target);
+        let ahead =
+            if is_outward { address.wrapping_sub(side.at.addr()) } else { side.at.addr().wrapping_sub(address) };
+        // The kernel's copy is four times slower when its destination is just ahead of its source within a page.
+        let is_aliased = (1..32).contains(&(ahead % 4096));
+        let beats_the_mailbox = run.len >= SHARED_FROM || run.len >= COPY_FROM && !local.process.has_polled();
+        let saves_a_probe = matches!(to, Destination::Unattached(_)) && run.count == 1;
+        let is_wanted = local.path == NodePath::Copy
+            || local.path == NodePath::Auto && (beats_the_mailbox && !is_aliased || saves_a_probe);
+        let touch = Touch { run, writes: is_outward };
+        if !is_wanted || peer.channel.get().is_some_and(|channel| channel.would_overtake(touch)) {
+            return false;
+        }
+        let Some(pid) = local.process.pid_for_copies() else { return false };
+        // A dead neighbour's pid may be another process's by now.
+        let is_done = local.process.was_alive_just_now()
+            && (0..run.count).all(|index| {
+                let there = address.wrapping_add_signed(run.stride * index as isize);
+                let block = Crossing { pid, here: side.block(index), there, len: run.len, is_outward };
+                // SAFETY: the caller's promise. If the system refuses half way, the mailbox does it all again.
+                unsafe { self.copy_with_help(peer, local, run.start(index) as u64, block) }
+            });
+        if is_done {
+            meter::went_by(Path::Copy);
+        }
+        is_done
+    }
+
     /// As [`Crossing::copy`], for a block that is exposed at `offset` of a neighbour's window.
     ///
     /// # Safety
     /// As for that.
-    pub(super) unsafe fn copy_with_help(&self, peer: &Peer, owner: &Local, offset: u64, block: Crossing) -> bool {
+    unsafe fn copy_with_help(&self, peer: &Peer, owner: &Local, offset: u64, block: Crossing) -> bool {
         // On a crowded node the target could lose its core half way.
         let is_worthwhile = block.len >= SHARED_FROM && !self.common.waiting.is_crowded();
         // SAFETY: each part is as valid as the whole.

@@ -7,10 +7,10 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
-use osc_exchange::{COMBINE, Submitted, Touch, Waiter};
+use osc_exchange::{COMBINE, Submitted, Waiter};
 use shm_segment::Place;
 
-use super::across::{Crossing, SHARED_FROM};
+use super::across::Destination;
 use super::core::Core;
 use super::directory::Local;
 use super::flush;
@@ -31,15 +31,12 @@ use crate::transport::buffers::Lent;
 use crate::transport::channel::Loan;
 use crate::{Error, Rank, Result};
 
-/// From this size, cross-process copy beats waking the target's agent.
-const COPY_FROM: usize = 16 << 10;
-
 /// How some bytes of a target are reached.
 pub(super) enum Way<'a> {
     /// At this address of ours.
     Mapped(&'a Local, *mut u8),
     /// At this address of a neighbour's.
-    Private(&'a Local, u64),
+    Private(u64),
     Network,
 }
 
@@ -326,7 +323,7 @@ impl Core {
         let stretch = if is_attached { self.stretch(peer, address)? } else { None };
         Ok(match stretch.ok_or(Error::NotAttached { rank, address, len: 1 })?.way {
             Way::Mapped(..) => Path::Mapped,
-            Way::Private(..) => self.private_path(peer),
+            Way::Private(_) => self.private_path(peer),
             Way::Network => Path::Fabric,
         })
     }
@@ -363,7 +360,7 @@ impl Core {
             (Way::Mapped(local, pointer), region.shared_start + region.shared_len)
         } else {
             let end = if offset < region.shared_start { region.shared_start } else { region.start + region.len };
-            (Way::Private(local, local.address.wrapping_add(offset)), end)
+            (Way::Private(local.address.wrapping_add(offset)), end)
         };
         Ok(Some(Stretch { way, len: end - offset, _pinned: pinned }))
     }
@@ -380,15 +377,8 @@ impl Core {
             let address = piece.target.offset as u64;
             // SAFETY: the caller vouches for the local blocks. The kernel, or the owner, checks the target's.
             return unsafe {
-                match &peer.local {
-                    Some(local)
-                        if local.rank != self.common.members.rank()
-                            && copy_across(self, local, operation, &piece, address) =>
-                    {
-                        Ok(())
-                    }
-                    _ => self.ask_owner(operation, &piece),
-                }
+                let is_done = self.copy_across(peer, *operation.action, &piece, Destination::Unattached(address));
+                if is_done { Ok(()) } else { self.ask_owner(operation, &piece) }
             };
         }
         loop {
@@ -453,13 +443,13 @@ impl Core {
                     }
                     return self.apply(local, operation.action, &piece, target);
                 }
-                Way::Private(local, address)
-                    if local.rank != self.common.members.rank()
-                        && copy_across(self, local, operation, piece, address.wrapping_add(first)) =>
-                {
-                    return Ok(());
+                Way::Private(address) => {
+                    let to = Destination::Exposed(address.wrapping_add(first));
+                    if self.copy_across(operation.peer, *operation.action, piece, to) {
+                        return Ok(());
+                    }
+                    drop(stretch);
                 }
-                Way::Private(..) => drop(stretch),
                 Way::Network => {}
             }
             self.ask_owner(operation, piece)
@@ -580,42 +570,4 @@ pub(super) fn pending_of(peer: &Peer, loan: Loan, report: Report, waiter: Option
         channel.lend_for_scope(scope, loan);
     }
     Pending { rank: peer.rank, loan, waiter }
-}
-
-/// Moves a put or get by cross-process copy, where that is best and works.
-///
-/// # Safety
-/// The local blocks are valid, and the first target block is exposed at `address` of the neighbour.
-#[inline]
-unsafe fn copy_across(core: &Core, local: &Local, operation: &Operation<'_>, piece: &Piece, address: u64) -> bool {
-    let (action, run) = (operation.action, piece.target);
-    let touch = Touch { run, writes: action.writes() };
-    let ahead = match action {
-        Action::Put => (address as usize).wrapping_sub(piece.origin.at.addr()),
-        _ => piece.result.at.addr().wrapping_sub(address as usize),
-    };
-    // The kernel's copy is four times slower when its destination is just ahead of its source within a page.
-    let is_aliased = (1..32).contains(&(ahead % 4096));
-    let beats_the_mailbox = run.len >= SHARED_FROM || run.len >= COPY_FROM && !local.process.has_polled();
-    let fast = beats_the_mailbox && !is_aliased;
-    let wanted = local.path == NodePath::Copy
-        || local.path == NodePath::Auto && (fast || operation.unattached && run.count == 1);
-    let suits = wanted
-        && matches!(action, Action::Put | Action::Get)
-        && !operation.peer.channel.get().is_some_and(|channel| channel.would_overtake(touch));
-    let Some(pid) = suits.then(|| local.process.pid_for_copies()).flatten() else { return false };
-    // A dead neighbour's pid may be another process's by now.
-    let is_done = local.process.was_alive_just_now()
-        && (0..run.count).all(|index| {
-            let is_outward = matches!(action, Action::Put);
-            let here = if is_outward { piece.origin } else { piece.result }.block(index);
-            let there = (address as usize).wrapping_add_signed(run.stride * index as isize);
-            let block = Crossing { pid, here, there, len: run.len, is_outward };
-            // SAFETY: the caller's promise. If the system refuses half way, the mailbox does it all again.
-            unsafe { core.copy_with_help(operation.peer, local, run.start(index) as u64, block) }
-        });
-    if is_done {
-        meter::went_by(Path::Copy);
-    }
-    is_done
 }
