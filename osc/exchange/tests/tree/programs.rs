@@ -68,12 +68,17 @@ impl Run<'_> {
         assert_eq!(Some(loss), self.dead.map(Loss::Rank), "the wrong rank is blamed");
     }
 
+    /// Some callers stay inside until well after a death has been noticed, so that an inquiry meets them.
+    fn lingers(&self, rank: Rank) -> bool {
+        self.dead.is_some() && rank % 4 == 3 && self.job.now() < 4 * TIMEOUT
+    }
+
     fn step(&mut self, rank: Rank) {
         let doing = std::mem::replace(&mut self.ranks[rank as usize].1, Doing::Nothing);
         let next = match doing {
             Doing::Nothing => self.begin(rank),
             Doing::AwaitingAll => self.await_all(rank),
-            Doing::Inside if self.job.random.percent(10) => {
+            Doing::Inside if !self.lingers(rank) && self.job.random.percent(10) => {
                 self.job.call(rank, |protocol| protocol.unlock_all(TOKEN));
                 Doing::Nothing
             }
