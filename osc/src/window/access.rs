@@ -199,7 +199,7 @@ impl Core {
         let len = count * reduction.size();
         if count > MOST_WORDS
             && len as u64 <= BY_STRIP
-            && let Some(peer) = self.common.members.cached_peer(rank).filter(|_| meter::is_off())
+            && let Some(peer) = self.quick_peer(rank)
             && let Some((owner, offset)) = peer.local.as_ref().zip(peer.offset_of(displacement))
             && let Some(outcome) = self.try_mapped(
                 peer,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use osc_exchange::ProcessId;
 
 use crate::bootstrap::{Bootstrap, IdleHook, Supervisor};
@@ -77,17 +77,39 @@ pub(super) fn gather_bytes(group: &dyn Bootstrap, mine: Result<&[u8], &Error>, l
     Err(Error::from_bytes(failed as Rank, &messages[failed * MESSAGE..][..MESSAGE]))
 }
 
+/// A value with its complement. After a bitwise or of all ranks', it was equal everywhere if the two share no bit.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Equal([u64; 2]);
+
+impl Equal {
+    pub(super) fn to(value: u64) -> Self {
+        Self([value, !value])
+    }
+
+    pub(super) fn holds(self) -> bool {
+        self.0[0] == !self.0[1]
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Consent {
+    token: Equal,
+    has_failed: u64,
+}
+
 /// As [`gather_bytes`] with no bytes, but unless a rank has failed it takes only a reduction.
 pub(super) fn agree(group: &Stamped<'_>, mine: Result<(), &Error>) -> Result<()> {
     let Stamped(ranks, token) = *group;
-    let mut words = [token, !token, mine.is_err().into()];
+    let mut consent = Consent { token: Equal::to(token), has_failed: mine.is_err().into() };
     // SAFETY: all ranks come here from the same step of creation, with records that the engine has made.
-    unsafe { ranks.or_all(bytemuck::bytes_of_mut(&mut words)) }?;
-    if words[..2] != [token, !token] {
+    unsafe { ranks.or_all(bytemuck::bytes_of_mut(&mut consent)) }?;
+    if !consent.token.holds() {
         let detail = "a rank is in another call on the communicator".into();
         return Err(Error::Disagreement { what: "the window to make", detail });
     }
-    if words[2] == 0 { Ok(()) } else { gather_bytes(group, mine.map(|()| &[][..]), 0).map(drop) }
+    if consent.has_failed == 0 { Ok(()) } else { gather_bytes(group, mine.map(|()| &[][..]), 0).map(drop) }
 }
 
 /// Every rank's record of a step, and what the step made here, if it succeeded on every rank.

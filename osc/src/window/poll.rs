@@ -1,12 +1,10 @@
-//! The exchange with which every window begins: one reduction of a few words, however many ranks there are.
-//!
-//! The reduction is a bitwise or. A value that must be equal everywhere goes in with its complement, and is equal if
-//! the two results have no bit in common.
+//! The exchange with which every window begins: one bitwise or of a few words, however many ranks there are.
 
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::gather::Equal;
 use super::hello::{Hello, VERSION};
 use super::kinds::Flavour;
 use crate::Result;
@@ -77,20 +75,6 @@ impl Wishes {
 
     pub(super) fn fences(self) -> Fences {
         if self.lacks_membarrier == 0 { Fences::Asymmetric } else { Fences::Symmetric }
-    }
-}
-
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-struct Equal([u64; 2]);
-
-impl Equal {
-    fn to(value: u64) -> Self {
-        Self([value, !value])
-    }
-
-    fn holds(self) -> bool {
-        self.0[0] == !self.0[1]
     }
 }
 

@@ -18,8 +18,9 @@ use crate::{Rank, protocol};
 pub struct Mapping<'a>(&'a Peer);
 
 impl Core {
+    /// The peer, if it is at hand and no report is being counted.
     #[inline(always)]
-    fn quick_peer(&self, rank: Rank) -> Option<&Peer> {
+    pub(super) fn quick_peer(&self, rank: Rank) -> Option<&Peer> {
         self.common.members.cached_peer(rank).filter(|_| meter::is_off())
     }
 
