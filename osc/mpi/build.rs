@@ -92,7 +92,7 @@ fn build() -> Result<(), String> {
         .clang_args(&preprocessor)
         .allowlist_function("PMPI_(Comm|Errhandler|Grequest|Group|Info|Session|Status|Type|Win)_.*")
         .allowlist_function(
-            "PMPI_(Allgather|Allreduce|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Send)",
+            "PMPI_(Allgather|Allreduce|Finalized|Get_(library_)?version|Ibarrier|Initialized|Iprobe|Irecv|Send)",
         )
         .allowlist_function("PMPI_(Abi_get_version|Error_class|File_get_errhandler|Request_get_status_all)")
         // An error handler may throw.

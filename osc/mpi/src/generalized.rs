@@ -1,4 +1,4 @@
-//! The host's generalized requests, which are the handles of this library's own.
+//! The host's generalized requests, which are the handles of this library's unfinished ones.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
@@ -34,15 +34,6 @@ extern "C-unwind" fn cancel(_: *mut c_void, _: c_int) -> c_int {
 pub fn incomplete() -> Outcome<MPI_Request> {
     // SAFETY: `ask` gives a place for it, and the callbacks have the types that the host asks for.
     ask(|request| unsafe { PMPI_Grequest_start(Some(query), Some(free), Some(cancel), null_mut(), request) })
-}
-
-/// A request that has finished and has nothing to report. The host needs no help with it.
-#[inline(always)]
-pub fn completed() -> Outcome<MPI_Request> {
-    let request = incomplete()?;
-    // SAFETY: the request is a generalized one, and new.
-    passed_on(unsafe { PMPI_Grequest_complete(request) })?;
-    Ok(request)
 }
 
 /// Gives a request back to the host.

@@ -225,6 +225,13 @@ impl Host {
         None
     }
 
+    /// A request that has finished and has nothing to report. Hosts keep one ready for a receive from nobody.
+    #[inline(always)]
+    pub fn finished_request(&self) -> Outcome<MPI_Request> {
+        // SAFETY: it receives nothing, and `ask` gives a place for the request.
+        ask(|request| unsafe { PMPI_Irecv(null_mut(), 0, handles().byte, MPI_PROC_NULL, 0, self.comm.0, request) })
+    }
+
     /// Whether the host would communicate with this datatype. MPI has no call that asks if one is committed.
     pub unsafe fn accepts(&self, datatype: MPI_Datatype) -> bool {
         let nothing = 0u64;

@@ -21,12 +21,15 @@ static bool is_ready(MPI_Request request) {
     return flag;
 }
 
-static void check_empty(const MPI_Status *status) {
+/* The source is MPI_PROC_NULL if the operation had finished in its call. */
+static void check_empty_from(int source, const MPI_Status *status) {
     int count, cancelled;
     MPI_Get_count(status, MPI_BYTE, &count);
     MPI_Test_cancelled(status, &cancelled);
-    CHECK(status->MPI_SOURCE == MPI_ANY_SOURCE && status->MPI_TAG == MPI_ANY_TAG && count == 0 && !cancelled);
+    CHECK(status->MPI_SOURCE == source && status->MPI_TAG == MPI_ANY_TAG && count == 0 && !cancelled);
 }
+
+static void check_empty(const MPI_Status *status) { check_empty_from(MPI_ANY_SOURCE, status); }
 
 /* Each call takes one of four runs of `n` longs. */
 static void four_calls(const struct window *w, int n) {
@@ -81,7 +84,7 @@ static void mixed_array(const struct window *w) {
     complete_by(way, COUNT, r, statuses);
     CHECK(got[0] == 11 && got[1] == 12 && received == 33);
     CHECK(statuses[RECEIVE].MPI_SOURCE == rank && statuses[RECEIVE].MPI_TAG == TAG);
-    check_empty(&statuses[1]), check_empty(&statuses[PUT]), check_empty(&statuses[6]);
+    check_empty(&statuses[1]), check_empty_from(MPI_PROC_NULL, &statuses[PUT]), check_empty(&statuses[6]);
     EACH (i, COUNT) CHECK(i == 0 || i == 3 || statuses[i].MPI_ERROR == MPI_SUCCESS);
 }
 
@@ -178,6 +181,29 @@ static void free_and_cancel(const struct window *w) {
 }
 
 CASE(freeing_and_cancelling_do_not_stop_the_operation) { on_one_window(free_and_cancel, 1); }
+
+/* Their handles may all be one and the same. */
+CASE(finished_requests_take_every_call) {
+    enum { COUNT = 5 };
+    struct window w = open_window(ALLOCATE, WINDOW_BYTES);
+    number(&w);
+    settle(&w);
+    MPI_Win_lock_all(0, w.win);
+    EACH (each_way, WAYS) {
+        long got[COUNT];
+        MPI_Request r[COUNT];
+        MPI_Status statuses[COUNT];
+        EACH (i, COUNT) r[i] = rget(&w, rank, i, &got[i]);
+        EACH (i, COUNT) CHECK(r[i] != MPI_REQUEST_NULL && is_ready(r[i]) && got[i] == i);
+        OK(MPI_Request_free(&r[1]));
+        OK(MPI_Cancel(&r[2]));
+        r[3] = MPI_Request_f2c(MPI_Request_c2f(r[3]));
+        complete_by(each_way, COUNT, r, statuses);
+        EACH (i, COUNT) if (i != 1) check_empty_from(MPI_PROC_NULL, &statuses[i]);
+    }
+    MPI_Win_unlock_all(w.win);
+    close_window(&w);
+}
 
 /* More than the library keeps handles for, so that the host gets some back and gives them to its own requests. */
 static void thousands(const struct window *w) {
