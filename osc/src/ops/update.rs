@@ -13,7 +13,7 @@ use crate::Result;
 use crate::protocol::stripes::{BLOCK, Held, STRIP, Stripes};
 
 /// Up to this size, a contiguous accumulate locks strips and not blocks.
-pub const BY_STRIP: u64 = 2 * STRIP;
+const BY_STRIP: u64 = 2 * STRIP;
 
 /// Up to this many words are each updated by an atomic. More are quicker under a lock.
 pub const MOST_WORDS: usize = 4;
@@ -176,18 +176,14 @@ where
                 let result = if action.fetches() { Some(piece.result) } else { None };
                 let (first, size) = (offset as u64, reduction.size());
                 let first_result = result.map_or(null_mut(), |result| result.at);
-                let _held = if count == 1 && goes_by_words(first, len, target.at, size) {
-                    let _pass = locks.stripes.pass(first, lane(), &locks.wait)?;
-                    atomic::reduce(*reduction, target.at, piece.origin.at, first_result, reduction.elements(len));
-                    return Ok(());
-                } else if count == 1 && len as u64 <= BY_STRIP {
-                    return by_strips(*reduction, first, len, target.at, (piece.origin.at, first_result), locks);
-                } else if count == 1 && first % BLOCK + ((len - size) as u64) < BLOCK {
-                    locks.stripes.block(first, &locks.wait)?
-                } else {
+                if count != 1 {
                     return reduce(reduction, piece.target, target, piece.origin, result, locks);
-                };
-                reduction.apply(target.at, piece.origin.at, first_result, reduction.elements(len));
+                }
+                if !goes_by_words(first, len, target.at, size) {
+                    return reduce_row(*reduction, first, len, target.at, (piece.origin.at, first_result), locks);
+                }
+                let _pass = locks.stripes.pass(first, lane(), &locks.wait)?;
+                atomic::reduce(*reduction, target.at, piece.origin.at, first_result, reduction.elements(len));
             }
             Action::CompareSwap if atomic::are_words(target.at, len) => {
                 let _pass = locks.stripes.pass(offset as u64, lane(), &locks.wait)?;
@@ -202,12 +198,12 @@ where
     Ok(())
 }
 
-/// Combines the `len` bytes at `offset` of the window, which are at `target`, a strip at a time. `result` may be null.
+/// Combines the `len` bytes at `offset` of the window, which are at `target`, a lock at a time. `result` may be null.
 ///
 /// # Safety
 /// As for [`apply`].
 #[inline(always)]
-pub unsafe fn by_strips<W: Fn(&AtomicU64, u64) -> Result<()>>(
+pub unsafe fn reduce_row<W: Fn(&AtomicU64, u64) -> Result<()>>(
     reduction: Reduction,
     offset: u64,
     len: usize,
@@ -215,20 +211,24 @@ pub unsafe fn by_strips<W: Fn(&AtomicU64, u64) -> Result<()>>(
     (origin, result): (*const u8, *mut u8),
     locks: &Locks<'_, W>,
 ) -> Result<()> {
+    let Locks { stripes, wait } = locks;
     let mut done = 0;
     while done < len {
         let at = offset.wrapping_add(done as u64);
-        let _held = locks.stripes.strip(at, &locks.wait)?;
-        let count = reduction.elements((len - done).min((STRIP - at % STRIP) as usize));
+        let (_held, room) = match len as u64 <= BY_STRIP {
+            true => (stripes.strip(at, wait)?, STRIP - at % STRIP),
+            false => (stripes.block(at, wait)?, BLOCK - at % BLOCK),
+        };
+        let count = reduction.elements((len - done).min(room as usize));
         let result = if result.is_null() { result } else { result.wrapping_add(done) };
-        // SAFETY: these elements lie in the caller's block, and begin in the locked strip.
+        // SAFETY: these elements lie in the caller's block, and begin under the held lock.
         unsafe { reduction.apply(target.add(done), origin.wrapping_add(done), result, count) };
         done += count * reduction.size();
     }
     Ok(())
 }
 
-/// An accumulate that needs several locks, one after another.
+/// An accumulate of several blocks.
 #[inline(never)]
 unsafe fn reduce<W: Fn(&AtomicU64, u64) -> Result<()>>(
     reduction: &Reduction,

@@ -17,7 +17,7 @@ use super::peer::{Displacement, Peer};
 use super::pending::{Pending, Report};
 use crate::ops::layout::Layout;
 use crate::ops::reduce::{Kind, MAX_ELEMENT, Reduction};
-use crate::ops::update::{Action, BY_STRIP, MOST_WORDS, by_strips, goes_by_words, lane};
+use crate::ops::update::{Action, MOST_WORDS, goes_by_words, lane, reduce_row};
 use crate::ops::{atomic, copy};
 use crate::report::meter;
 use crate::{Error, Rank, Result};
@@ -183,7 +183,7 @@ impl Core {
         }
     }
 
-    /// A short row of mapped memory costs little more than its lock, so it is spared the general path.
+    /// A row of mapped memory may cost little more than its lock, so it is spared the general path.
     #[inline(never)]
     #[allow(clippy::too_many_arguments, reason = "as MPI_Get_accumulate")]
     unsafe fn accumulate_more(
@@ -198,7 +198,6 @@ impl Core {
     ) -> Result<Pending> {
         let len = count * reduction.size();
         if count > MOST_WORDS
-            && len as u64 <= BY_STRIP
             && let Some(peer) = self.quick_peer(rank)
             && let Some((owner, offset)) = peer.local.as_ref().zip(peer.offset_of(displacement))
             && let Some(outcome) = self.try_mapped(
@@ -208,7 +207,7 @@ impl Core {
                 // SAFETY: the caller vouches for the local buffers, and `try_mapped` for the target.
                 #[inline(always)]
                 |target| unsafe {
-                    by_strips(reduction, offset, len, target, (origin, result), &self.stripes_of(owner))
+                    reduce_row(reduction, offset, len, target, (origin, result), &self.stripes_of(owner))
                 },
             )
         {
