@@ -1,8 +1,11 @@
 //! What a rank says of itself and of the window that it wants, and what all must agree on.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use shm_segment::{Capacity, ProcView};
 
 use super::kinds::{Flavour, MAX_COUNTERS, Memory, Spec};
@@ -75,15 +78,6 @@ pub(super) fn hello(group: &dyn Bootstrap, port: &Port, spec: &Spec) -> Result<(
         "" => machine,
         name => stable_hash(name),
     };
-    let mut cpus = [0; 4];
-    match rustix::thread::sched_getaffinity(None) {
-        Ok(set) => {
-            let allowed =
-                (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).take(set.count() as usize);
-            allowed.for_each(|cpu| cpus[cpu / 64 % 4] |= 1 << (cpu % 64));
-        }
-        Err(_) => cpus = [u64::MAX; 4],
-    }
     let mut element_name = [0; 32];
     element_name.iter_mut().zip(spec.element.bytes()).for_each(|(to, from)| *to = from);
     let hello = Hello {
@@ -93,7 +87,7 @@ pub(super) fn hello(group: &dyn Bootstrap, port: &Port, spec: &Spec) -> Result<(
         machine,
         memory_group: *MEMORY_GROUP,
         has_network: port.has_network().into(),
-        cpus,
+        cpus: allowed_cpus(),
         len: spec.memory.len() as u64,
         unit: spec.unit as u64,
         element: stable_hash(&spec.element),
@@ -108,6 +102,24 @@ pub(super) fn hello(group: &dyn Bootstrap, port: &Port, spec: &Spec) -> Result<(
         membarrier: (flavour == Flavour::Dynamic && shm_segment::membarrier::register()).into(),
     };
     Ok((hello, settings))
+}
+
+/// The processors that this thread may run on, folded. They only tune waits and locks, so a recent answer will do, and
+/// asking is a tenth of a small window's cost.
+fn allowed_cpus() -> [u64; 4] {
+    const FRESH_FOR: Duration = Duration::from_millis(1);
+    thread_local!(static LAST: Cell<Option<(Instant, [u64; 4])>> = const { Cell::new(None) });
+    let now = Instant::now();
+    if let Some((_, cpus)) = LAST.get().filter(|&(asked, _)| now - asked < FRESH_FOR) {
+        return cpus;
+    }
+    let Ok(set) = sched_getaffinity(None) else { return [u64::MAX; 4] };
+    let mut cpus = [0; 4];
+    for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).take(set.count() as usize) {
+        cpus[cpu / 64 % 4] |= 1 << (cpu % 64);
+    }
+    LAST.set(Some((now, cpus)));
+    cpus
 }
 
 /// Names the running kernel, and so the machine.
