@@ -22,7 +22,7 @@ fn mapped(address: *mut libc::c_void) -> Result<*mut u8> {
 }
 
 /// Address space that cannot be touched.
-pub(crate) fn map_placeholder(len: usize) -> Result<*mut u8> {
+fn map_placeholder(len: usize) -> Result<*mut u8> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: the kernel picks the address, so nothing is replaced.
     mapped(unsafe { libc::mmap(null_mut(), len, libc::PROT_NONE, flags, -1, 0) })
@@ -42,6 +42,29 @@ fn map_anonymous(len: usize, more_flags: libc::c_int) -> Result<*mut u8> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | more_flags;
     // SAFETY: the kernel picks the address, so nothing is replaced.
     mapped(unsafe { libc::mmap(null_mut(), len, READ_WRITE, flags, -1, 0) })
+}
+
+/// Maps a range of a file at a new address, which is a multiple of `align`.
+pub(crate) fn map_file_aligned(len: usize, align: usize, file: BorrowedFd<'_>, offset: u64) -> Result<*mut u8> {
+    // The kernel puts a mapping next to the last one. So of many that are alike, most are aligned at the first try.
+    // SAFETY: the kernel picks the address, so nothing is replaced.
+    let start = mapped(unsafe {
+        libc::mmap(null_mut(), len, READ_WRITE, libc::MAP_SHARED, file.as_raw_fd(), offset as libc::off_t)
+    })?;
+    if start.addr().is_multiple_of(align) {
+        return Ok(start);
+    }
+    // SAFETY: all these ranges lie in mappings that nothing else knows of.
+    unsafe {
+        unmap(start, len);
+        let space = map_placeholder(len + align)?;
+        let lead = space.addr().next_multiple_of(align) - space.addr();
+        let start = space.add(lead);
+        unmap(space, lead);
+        unmap(start.add(len), align - lead);
+        map_file_over(start, len, file, offset).inspect_err(|_| unmap(start, len))?;
+        Ok(start)
+    }
 }
 
 /// Puts a range of a file in the place of whatever is at `start`.
@@ -101,6 +124,29 @@ pub(crate) unsafe fn announce_change(start: *mut u8, len: usize) {
         // After `mlockall` the first is refused, and only a hook would have seen it.
         if libc::madvise(start, len, libc::MADV_DONTNEED) != 0 {
             libc::madvise(start, len, libc::MADV_DONTNEED_LOCKED);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use rustix::fs::{MemfdFlags, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_mapped_at_any_alignment() {
+        let (file, page) = (memfd_create("aligned", MemfdFlags::CLOEXEC).unwrap(), page_size());
+        rustix::io::pwrite(&file, &[7], page as u64).unwrap();
+        for align in [page, 1 << 22, 1 << 30] {
+            let start = map_file_aligned(page, align, file.as_fd(), page as u64).unwrap();
+            // SAFETY: the page has just been mapped, and is used no more.
+            unsafe {
+                assert_eq!((start.addr() % align, start.read()), (0, 7));
+                unmap(start, page);
+            }
         }
     }
 }

@@ -204,26 +204,18 @@ impl Segment {
         if !is_whole && file_size / 2 < size as u64 {
             return Err(os(action)(Errno::RANGE));
         }
-        // Blocks keep their alignment only if the chunk is aligned: take more address space, then trim it.
-        let align = size.min(MAX_ALIGN);
-        let space = pages::map_placeholder(size + align).map_err(os(action))?;
-        let lead = space.addr().next_multiple_of(align) - space.addr();
-        let base = space.wrapping_add(lead);
-        // SAFETY: all these ranges lie in `space`, which nothing else knows of until the exchange succeeds.
-        unsafe {
-            unmap(space, lead);
-            unmap(base.add(size), align - lead);
-            let mapped = pages::map_file_over(base, size, self.fd.as_fd(), if is_whole { 0 } else { size as u64 });
-            if is_whole && mapped.is_ok() {
-                self.whole.store(chunk, Ordering::Relaxed);
-            }
-            let slot = &self.chunks[chunk as usize];
-            if mapped.is_err() || slot.compare_exchange(null_mut(), base, Ordering::AcqRel, Ordering::Acquire).is_err()
-            {
-                unmap(base, size);
-            }
-            mapped.map_err(os(action))
+        let position = if is_whole { 0 } else { size as u64 };
+        // Blocks keep their alignment only if the chunk is aligned.
+        let base = pages::map_file_aligned(size, size.min(MAX_ALIGN), self.fd.as_fd(), position).map_err(os(action))?;
+        if is_whole {
+            self.whole.store(chunk, Ordering::Relaxed);
         }
+        if self.chunks[chunk as usize].compare_exchange(null_mut(), base, Ordering::AcqRel, Ordering::Acquire).is_err()
+        {
+            // SAFETY: another thread's mapping has been published, and nothing else knows of this one.
+            unsafe { unmap(base, size) };
+        }
+        Ok(())
     }
 }
 
