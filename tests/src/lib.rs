@@ -59,3 +59,13 @@ pub fn skip(why: &str) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or("a test"));
 }
+
+/// Checks that every rank can add to the first element of every other. Collective.
+pub fn assert_works<M>(window: &osc::Window<u64, M>) -> osc::Result<()> {
+    let before = window.local().load(0)?;
+    let epoch = window.fence()?;
+    (0..window.size()).try_for_each(|rank| epoch.accumulate(&[1], rank, 0, osc::Op::Sum))?;
+    epoch.close()?;
+    assert_eq!(window.local().load(0)?, before + window.size() as u64);
+    Ok(())
+}

@@ -19,6 +19,21 @@ pub fn deny(calls: &[i64]) {
     seccompiler::apply_filter_all_threads(&program).expect("a seccomp filter");
 }
 
+/// Makes any thread that enters this system call stay there for two seconds, and then kills the process.
+pub fn stall_and_die_in(call: i64) {
+    extern "C" fn trapped(_: libc::c_int) {
+        // SAFETY: both calls are safe in a signal handler.
+        unsafe {
+            libc::sleep(2);
+            libc::raise(libc::SIGKILL);
+        }
+    }
+    // SAFETY: see the handler.
+    unsafe { libc::signal(libc::SIGSYS, trapped as *const () as libc::sighandler_t) };
+    let program = filter(&[call], SeccompAction::Trap, SeccompAction::Allow);
+    seccompiler::apply_filter_all_threads(&program).expect("a seccomp filter");
+}
+
 /// Runs `body` in a new thread, once to warm up and once more with each of its system calls trapped and not made.
 /// Gives the number of those, and how much the thread's `counter` grew meanwhile. Use it only in a rank.
 pub fn count_calls(

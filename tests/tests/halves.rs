@@ -2,19 +2,23 @@
 
 use std::time::Duration;
 
-use osc::{DynamicWindow, LockKind, Op, Path, Result, Window};
-use osc_tests::{Ranks, skip};
+use osc::{DynamicWindow, Error, LockKind, Op, Path, Result, Window};
+use osc_tests::{Ranks, process, skip};
 
 const LONGEST: usize = (5 << 20) + 77;
 
-/// Shows which process has first touched a page, and so which has copied to it.
-fn minor_faults() -> i64 {
+fn usage() -> libc::rusage {
     // SAFETY: the call fills the structure, for which zeros are valid.
     unsafe {
         let mut usage = std::mem::zeroed::<libc::rusage>();
         libc::getrusage(libc::RUSAGE_SELF, &mut usage);
-        usage.ru_minflt
+        usage
     }
+}
+
+/// Shows which process has first touched a page, and so which has copied to it.
+fn minor_faults() -> i64 {
+    usage().ru_minflt
 }
 
 fn pattern(len: usize, seed: usize) -> Vec<u8> {
@@ -95,4 +99,49 @@ fn both_ranks_offer_at_once_from_two_threads_in_a_dynamic_window() {
         epoch.unlock()?;
         Ok(window.free()?)
     });
+}
+
+#[test]
+fn an_origin_sleeps_and_warns_while_its_target_is_stuck_in_its_half_and_hears_of_its_death() {
+    if !has_two_processors() {
+        return;
+    }
+    let job = Ranks::new(2).keep_going().env("OSC_STALL_WARN", "0.5").spawn(|world| {
+        let mut memory = vec![0u8; LONGEST];
+        // SAFETY: the vector outlives all access to the window, and only operations touch it meanwhile.
+        let window = unsafe { Window::create_raw(world, memory.as_mut_ptr(), memory.len()) }?;
+        let never = Window::<u64>::allocate(world, 1)?;
+        // Asking makes the first copy, which must not be the one that sticks.
+        if window.path(1 - world.rank())? != Path::Copy {
+            eprintln!("no copies");
+            never.free()?;
+            return Ok(window.free()?);
+        }
+        if world.rank() == 1 {
+            process::stall_and_die_in(libc::SYS_process_vm_readv);
+            world.barrier()?;
+            return never.wait_until(0, |flag| flag != 0).map(drop);
+        }
+        world.barrier()?;
+        let (epoch, data) = (window.lock(LockKind::Shared, 1)?, pattern(LONGEST, 0));
+        loop {
+            let sleeps_before = usage().ru_nvcsw;
+            if let Err(error) = epoch.put(&data, 1, 0).and_then(|()| epoch.flush()) {
+                assert_eq!(error, Error::PeerLost { rank: 1 });
+                assert!(usage().ru_nvcsw - sleeps_before > 100, "the origin has not slept");
+                eprintln!("heard of the loss");
+                return Ok(());
+            }
+        }
+    });
+    let Some(mut job) = job else { return };
+    let (outcome, said) = (job.wait(), job.stderr(0));
+    if said.contains("no copies") {
+        return skip("this system allows no cross-process copy");
+    }
+    assert!(
+        outcome.is_err() && said.contains("half of a copy") && said.contains("heard of the loss"),
+        "{}",
+        job.report()
+    );
 }

@@ -1,21 +1,12 @@
 //! A step that fails on one rank fails on all, leaks nothing, and spares earlier windows.
 
 use osc::internal::inject::{Step, fail_at};
-use osc::{Buffer, DynamicWindow, Error, Op, Result, Window, World};
-use osc_tests::{Ranks, Transport, case, process};
+use osc::{Buffer, DynamicWindow, Error, Result, Window, World};
+use osc_tests::{Ranks, Transport, assert_works, case, process};
 
 use crate::usage::Usage;
 
 const FAILING: i32 = 1;
-
-fn assert_works(window: &Window<u64>) -> Result<()> {
-    let before = window.local().load(0)?;
-    let epoch = window.fence()?;
-    (0..window.size()).try_for_each(|rank| epoch.accumulate(&[1], rank, 0, Op::Sum))?;
-    epoch.close()?;
-    assert_eq!(window.local().load(0)?, before + window.size() as u64);
-    Ok(())
-}
 
 #[track_caller]
 fn assert_failed(world: &World, error: Option<&Error>, cause: &str) {

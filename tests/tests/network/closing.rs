@@ -1,7 +1,7 @@
 //! What closes an epoch must not overtake the epoch's own transfers.
 
-use osc::internal::{self, Report};
-use osc::{Assert, Window};
+use osc::internal::{self, Memory, Report, Spec};
+use osc::{Assert, Bootstrap, Window};
 
 use crate::{in_rough_weather, one_cell};
 
@@ -59,6 +59,36 @@ fn a_get_into_a_window_lands_before_anybody_leaves_the_fence() {
                     assert_eq!(seen, round);
                 }
                 window.fence(Assert::empty())?;
+            }
+            window.free()
+        }
+    });
+}
+
+/// Where errors are fatal, a complete returns while it is still queued behind its epoch's transfer.
+#[test]
+fn a_rank_that_ends_sends_its_last_complete_first() {
+    in_rough_weather(2, |node| {
+        let spec = Spec { memory: Memory::Allocate { len: 4000 }, lenient: true, ..one_cell() };
+        // SAFETY: the engine owns the memory, which only the puts touch. Each complete frees their origin.
+        unsafe {
+            let mut window = internal::Window::create(node, spec)?;
+            window.set_fatal(true);
+            let (port, data) = (node.port().expect("a simulated node has one"), [7; 4000]);
+            for _ in 0..ROUNDS {
+                if node.rank == 0 {
+                    window.start(&[1], Assert::empty())?;
+                    let sent = node.traffic(|| {
+                        window.put(1, 0, data.as_ptr(), data.len(), Report::AtFlush)?;
+                        window.complete()?;
+                        port.close_network();
+                        Ok(())
+                    })?;
+                    assert_ne!(sent.requests, 0, "the complete has not left");
+                } else {
+                    window.post(&[0], Assert::empty())?;
+                    window.wait_exposure()?;
+                }
             }
             window.free()
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use osc::{Buffer, DynamicWindow, Ending, Error, LockKind, Op, Path, Result, Window, World};
-use osc_tests::{Container, Ranks, Scratch, Synchronisation, case, each_flavour, process, skip};
+use osc_tests::{Container, Ranks, Scratch, Synchronisation, assert_works, case, each_flavour, process, skip};
 
 use crate::{assert_refused, assert_same, noise};
 
@@ -14,15 +14,6 @@ fn can_make(containers: &[Container]) -> bool {
 
 fn paths<M>(window: &Window<u64, M>) -> Vec<Path> {
     Vec::from_iter((0..window.size()).map(|rank| window.path(rank).unwrap()))
-}
-
-fn count<M>(window: &Window<u64, M>) -> Result<()> {
-    let before = window.local().load(0)?;
-    let epoch = window.fence()?;
-    (0..window.size()).try_for_each(|rank| epoch.accumulate(&[1], rank, 0, Op::Sum))?;
-    epoch.close()?;
-    assert_eq!(window.local().load(0)?, before + window.size() as u64);
-    Ok(())
 }
 
 /// Private memory needs the mailbox, which all ranks announce themselves to, and is long enough for a copy.
@@ -59,7 +50,7 @@ fn files(world: &World) -> Result<()> {
         // SAFETY: nothing else knows of the file.
         let window = unsafe { Window::<u64>::map_file(world, directory.join(world.rank().to_string()), 1) }?;
         assert_eq!(paths(&window), [Path::Mapped; 3]);
-        count(&window)?;
+        assert_works(&window)?;
         Ok(window.free()?)
     })
 }
@@ -67,7 +58,7 @@ fn files(world: &World) -> Result<()> {
 fn are_one_node(world: &World) -> Result<()> {
     let window = Window::allocate_shared(world, 1)?;
     assert_eq!(paths(&window), [Path::Mapped; 3]);
-    count(&window)?;
+    assert_works(&window)?;
     window.free()?;
     let held = process::descriptors();
     case("flavours", || every_flavour(world))?;
@@ -98,7 +89,7 @@ fn one_rank_in_a_container_joins_two_outside() {
             if world.rank() == 1 {
                 assert_eq!(paths(&window), [Path::Mailbox, Path::Mapped, Path::Mailbox]);
             }
-            count(&window)?;
+            assert_works(&window)?;
             window.free()?;
             are_one_node(world)
         });
@@ -112,7 +103,7 @@ fn ranks_that_are_not_dumpable_are_one_node() {
         assert_eq!(unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) }, 0);
         process::drop_capabilities();
         let window = Window::allocate_shared(world, 1)?;
-        count(&window)?;
+        assert_works(&window)?;
         Ok(window.free()?)
     });
 }
@@ -122,7 +113,7 @@ fn the_usual_path_opens_no_socket_and_starts_no_thread() {
     Ranks::new(3).run(|world| {
         process::deny(&[libc::SYS_socket, libc::SYS_clone, libc::SYS_clone3]);
         let window = Window::allocate_shared(world, 1)?;
-        count(&window)?;
+        assert_works(&window)?;
         Ok(window.free()?)
     });
 }
@@ -168,7 +159,7 @@ fn a_rank_that_the_socket_does_not_reach_is_another_node() {
         let rank = if world.rank() == 2 { 0 } else { 2 };
         assert_refused(Window::<u64>::allocate_shared(world, 1), Error::NotShared { rank });
         let window = Window::allocate_shared(&world.split(world.rank() / 2, 0)?, 1)?;
-        count(&window)?;
+        assert_works(&window)?;
         Ok(window.free()?)
     });
     if let Some(mut job) = job {
@@ -195,7 +186,7 @@ fn a_rank_of_another_user_gets_no_memory() {
             heaps.map(|line| line.split_whitespace().nth(4).unwrap().to_owned()),
         );
         assert_eq!(inodes.len(), if world.rank() == 1 { 1 } else { 2 });
-        count(&window)?;
+        assert_works(&window)?;
         Ok(window.free()?)
     });
 }
@@ -216,7 +207,7 @@ fn running_out_of_descriptors_is_an_error_and_no_reason_to_take_the_network() {
                 Err(error) => assert!(error.to_string().contains("Too many open files"), "with {spare}: {error}"),
                 Ok(window) => {
                     assert!(spare > 0 && paths(&window) == [Path::Mapped; 3]);
-                    count(&window)?;
+                    assert_works(&window)?;
                     return Ok(window.free()?);
                 }
             }
