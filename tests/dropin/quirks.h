@@ -14,6 +14,8 @@
 #if defined MPI_ABI_VERSION && MPI_ABI_VERSION > 0
 #define MPI_Comm_c2f MPI_Comm_toint
 #define MPI_Op_c2f MPI_Op_toint
+#define MPI_Request_c2f MPI_Request_toint
+#define MPI_Request_f2c MPI_Request_fromint
 #define MPI_Type_c2f MPI_Type_toint
 #define MPI_Win_c2f MPI_Win_toint
 #define MPI_Win_f2c MPI_Win_fromint
