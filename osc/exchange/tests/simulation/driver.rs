@@ -111,7 +111,8 @@ impl World<'_> {
                 self.processes[process].ended.push(ended);
                 self.processes[process].exchange.process_ended(id);
                 if self.plan.is_lossy() {
-                    let delay = self.random.time_up_to(self.plan.timeout());
+                    let longest = self.random.pick(&[self.plan.latency, self.plan.timeout()]);
+                    let delay = self.random.time_up_to(longest);
                     self.network.agenda.add(delay, Happening::At(process, Input::ProcessForgotten(ended)));
                 }
             }

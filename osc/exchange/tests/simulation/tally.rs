@@ -17,7 +17,7 @@ situations! {
     SendFailedLate, Reset, LongPacketLost, Partitioned, Resent, TailSent, PacketForPredecessor,
     // Transfers.
     WriteLanded, CopiedWriteLanded, ReadLanded, TransferFailed, TransferRefused, TransferFoundNoRoom, LandedAfterError,
-    TransferUnderLock, TransferWhileRevoking, TransferOutlivedChannel,
+    TransferUnderLock, TransferWhileRevoking, TransferOutlivedChannel, UnderWayAtRestart,
     // Operations.
     ResultChecked, EffectChecked, NegativeStride, Swapped, QueueFull, Reclaimed, ReclaimWaited, FaultForWaiter,
     FaultForFlush, RefusedAfterDetach, LeftByItself, RoundTripTimed, KeyLookedUp, OvertakingRuledOut,

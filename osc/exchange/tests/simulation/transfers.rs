@@ -32,6 +32,7 @@ pub struct Moving<'a> {
     direction: Direction<'a>,
     data: Vec<u8>,
     resets: u32,
+    has_landed: bool,
     /// How many packets had been sent when its origin heard of its end.
     ended_at: u64,
 }
@@ -80,7 +81,21 @@ impl<'a> Network<'a> {
         let origin = parts[parts[part].first..].iter().position(|member| member.process == from).unwrap();
         let resets = self.links[from][to].resets;
         let key = key as usize;
-        let moving = Moving { id, from, to, part, origin, key, offset, len, direction, data, resets, ended_at: 0 };
+        let moving = Moving {
+            id,
+            from,
+            to,
+            part,
+            origin,
+            key,
+            offset,
+            len,
+            direction,
+            data,
+            resets,
+            has_landed: false,
+            ended_at: 0,
+        };
         moving.check_permission(&parts[part]);
 
         let delay = if let Direction::Read(buffer) = direction {
@@ -97,10 +112,11 @@ impl<'a> Network<'a> {
 
     /// Moves a transfer's bytes at its target, or some of them.
     pub fn land(&mut self, index: usize) {
-        let Moving { from, to, part, origin, len, direction, resets, .. } = self.transfers[index];
-        if self.suffers(from, from, &[Trouble::EndpointClosed]) {
+        let Moving { from, to, part, origin, len, direction, resets, has_landed, .. } = self.transfers[index];
+        if has_landed || self.suffers(from, from, &[Trouble::EndpointClosed]) {
             return;
         }
+        self.transfers[index].has_landed = true;
         match direction {
             Direction::CopiedWrite => {}
             Direction::Write(buffer) => buffer.read(len, 1, &mut self.transfers[index].data),
@@ -180,10 +196,13 @@ impl<'a> Network<'a> {
         }
     }
 
-    /// Lands the failed transfers from one process to another, ahead of a restart that would end them.
+    /// Lands the transfers from one process to another, failed or under way, ahead of a restart that would end them.
     pub fn land_all(&mut self, from: usize, to: usize) {
-        for index in self.strays.clone() {
-            if (self.transfers[index].from, self.transfers[index].to) == (from, to) {
+        for index in 0..self.transfers.len() {
+            let moving = &self.transfers[index];
+            if (moving.from, moving.to) == (from, to) {
+                self.shared.tally.note_if(!moving.has_landed, Seen::UnderWayAtRestart);
+                self.land(index);
                 self.land_late(index);
             }
         }
