@@ -21,15 +21,23 @@ static bool is_ready(MPI_Request request) {
     return flag;
 }
 
-/* The source is MPI_PROC_NULL if the operation had finished in its call. */
-static void check_empty_from(int source, const MPI_Status *status) {
+static void check_empty_from(int source, int tag, const MPI_Status *status) {
     int count, cancelled;
     MPI_Get_count(status, MPI_BYTE, &count);
     MPI_Test_cancelled(status, &cancelled);
-    CHECK(status->MPI_SOURCE == source && status->MPI_TAG == MPI_ANY_TAG && count == 0 && !cancelled);
+    CHECK(status->MPI_SOURCE == source && status->MPI_TAG == tag && count == 0 && !cancelled);
 }
 
-static void check_empty(const MPI_Status *status) { check_empty_from(MPI_ANY_SOURCE, status); }
+static void check_empty(const MPI_Status *status) { check_empty_from(MPI_ANY_SOURCE, MPI_ANY_TAG, status); }
+
+/* For an operation that had finished in its call. The host is asked, since MPICH 4.0 gives 0 for both fields. */
+static void check_as_from_nobody(const MPI_Status *status) {
+    MPI_Request request;
+    MPI_Status expected;
+    OK(MPI_Irecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, TAG, MPI_COMM_WORLD, &request));
+    OK(MPI_Wait(&request, &expected));
+    check_empty_from(expected.MPI_SOURCE, expected.MPI_TAG, status);
+}
 
 /* Each call takes one of four runs of `n` longs. */
 static void four_calls(const struct window *w, int n) {
@@ -84,7 +92,7 @@ static void mixed_array(const struct window *w) {
     complete_by(way, COUNT, r, statuses);
     CHECK(got[0] == 11 && got[1] == 12 && received == 33);
     CHECK(statuses[RECEIVE].MPI_SOURCE == rank && statuses[RECEIVE].MPI_TAG == TAG);
-    check_empty(&statuses[1]), check_empty_from(MPI_PROC_NULL, &statuses[PUT]), check_empty(&statuses[6]);
+    check_empty(&statuses[1]), check_as_from_nobody(&statuses[PUT]), check_empty(&statuses[6]);
     EACH (i, COUNT) CHECK(i == 0 || i == 3 || statuses[i].MPI_ERROR == MPI_SUCCESS);
 }
 
@@ -199,7 +207,7 @@ CASE(finished_requests_take_every_call) {
         OK(MPI_Cancel(&r[2]));
         r[3] = MPI_Request_f2c(MPI_Request_c2f(r[3]));
         complete_by(each_way, COUNT, r, statuses);
-        EACH (i, COUNT) if (i != 1) check_empty_from(MPI_PROC_NULL, &statuses[i]);
+        EACH (i, COUNT) if (i != 1) check_as_from_nobody(&statuses[i]);
     }
     MPI_Win_unlock_all(w.win);
     close_window(&w);
