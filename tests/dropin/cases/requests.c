@@ -224,8 +224,11 @@ static void thousands(const struct window *w) {
     OK(MPI_Waitall(COUNT - 1, r + 1, no_statuses));
     OK(MPI_Win_flush(TARGET, w->win));
     EACH (i, COUNT) EQUAL(got[i], i);
-    EACH (i, COUNT - 1) MPI_Irecv(&got[i], 1, MPI_LONG, rank, TAG, MPI_COMM_WORLD, &r[i + 1]);
-    for (long i = 0; i < COUNT - 1; i++) MPI_Send((long[]){-i}, 1, MPI_LONG, rank, TAG, MPI_COMM_WORLD);
+    /* Each is matched at once: on verbs, Open MPI hangs in a receive while 2,048 others are unmatched. */
+    for (long i = 0; i < COUNT - 1; i++) {
+        MPI_Irecv(&got[i], 1, MPI_LONG, rank, TAG, MPI_COMM_WORLD, &r[i + 1]);
+        MPI_Send((long[]){-i}, 1, MPI_LONG, rank, TAG, MPI_COMM_WORLD);
+    }
     OK(MPI_Waitall(COUNT, r, no_statuses));
     EACH (i, COUNT - 1) EQUAL(got[i], -i);
 }
