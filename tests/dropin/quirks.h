@@ -19,10 +19,10 @@
 #define MPI_Type_c2f MPI_Type_toint
 #define MPI_Win_c2f MPI_Win_toint
 #define MPI_Win_f2c MPI_Win_fromint
-/* Intel's MPI_Win_fromint does not give the window back, with or without the library. */
-#define HOST_CONVERTS_WINDOWS (!HOST_IS_INTEL)
+/* Intel's MPI_Win_fromint and MPI_Request_fromint do not give the handle back, with or without the library. */
+#define HOST_CONVERTS_HANDLES (!HOST_IS_INTEL)
 #else
-#define HOST_CONVERTS_WINDOWS 1
+#define HOST_CONVERTS_HANDLES 1
 #endif
 
 #endif

@@ -123,7 +123,7 @@ CASE(name_handle_and_default_handler) {
         MPI_Win_get_name(w.win, name, &length);
         CHECK(length == 4 && strcmp(name, "halo") == 0);
         /* Not in the first round, since a handle that has been converted is really freed. */
-        if (HOST_CONVERTS_WINDOWS && round > 0) CHECK(MPI_Win_f2c(MPI_Win_c2f(w.win)) == w.win);
+        if (HOST_CONVERTS_HANDLES && round > 0) CHECK(MPI_Win_f2c(MPI_Win_c2f(w.win)) == w.win);
         MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
         close_window(&w);
     }

@@ -205,7 +205,7 @@ CASE(finished_requests_take_every_call) {
         EACH (i, COUNT) CHECK(r[i] != MPI_REQUEST_NULL && is_ready(r[i]) && got[i] == i);
         OK(MPI_Request_free(&r[1]));
         OK(MPI_Cancel(&r[2]));
-        r[3] = MPI_Request_f2c(MPI_Request_c2f(r[3]));
+        if (HOST_CONVERTS_HANDLES) r[3] = MPI_Request_f2c(MPI_Request_c2f(r[3]));
         complete_by(each_way, COUNT, r, statuses);
         EACH (i, COUNT) if (i != 1) check_as_from_nobody(&statuses[i]);
     }
