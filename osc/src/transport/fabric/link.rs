@@ -33,6 +33,9 @@ const IDLE_POLLS: u32 = 1 << 13;
 
 /// How long an endpoint may take to reach itself.
 const TRIAL: Duration = Duration::from_secs(5);
+/// The most that one attempt counts towards that. A longer one is the provider pinning its buffers, or this process not
+/// running, and says nothing against the endpoint.
+const LONGEST_ATTEMPT: Duration = Duration::from_millis(50);
 
 /// An address starts with a hash of the provider and its address format, so that a mismatch is a clear error.
 pub const TAG: usize = 4;
@@ -113,12 +116,13 @@ impl FabricLink {
 
     /// Sends one message to this endpoint, whose address nobody else has yet.
     fn reach_itself(&self) -> Result<()> {
-        let (me, deadline) = (self.resolve(&self.address)?, Instant::now() + TRIAL);
-        let (mut sent, mut arrived) = (false, false);
+        let me = self.resolve(&self.address)?;
+        let (mut sent, mut arrived, mut waited) = (false, false, Duration::ZERO);
         while !(arrived && self.is_drained()) {
+            let started = Instant::now();
             sent = sent || self.send(me, Message::new(&[0]))?;
             if !self.poll(&mut |_| arrived = true) {
-                if Instant::now() > deadline {
+                if waited > TRIAL {
                     return Err(Error::fabric("fi_sendmsg found no way to its own endpoint"));
                 }
                 self.wait(Duration::from_millis(1));
@@ -126,6 +130,7 @@ impl FabricLink {
             if let Some(undelivered) = self.take_undelivered().pop() {
                 return Err(undelivered.failure.error);
             }
+            waited += started.elapsed().min(LONGEST_ATTEMPT);
         }
         Ok(())
     }

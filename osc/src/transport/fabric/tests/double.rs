@@ -8,7 +8,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
-use std::{mem, ptr, slice};
+use std::time::Duration;
+use std::{mem, ptr, slice, thread};
 
 use osc_libfabric_sys::*;
 use parking_lot::{Mutex, MutexGuard};
@@ -66,6 +67,9 @@ pub struct World {
     /// Unless 0, the code with which every send ends, and with which every read of a completion queue fails.
     pub send_error: c_int,
     pub poll_error: c_int,
+    /// How many more sends find no room, and how long the next of those takes.
+    pub refusals: usize,
+    pub refusal_takes: Duration,
     /// Calls so far that can be made to fail, and which of them will.
     pub steps: usize,
     pub failing_step: usize,
@@ -115,6 +119,8 @@ pub fn world() -> MutexGuard<'static, World> {
         broken_domain: None,
         send_error: 0,
         poll_error: 0,
+        refusals: 0,
+        refusal_takes: Duration::ZERO,
         steps: 0,
         failing_step: 0,
         infos: 0,
@@ -472,7 +478,13 @@ unsafe extern "C" fn receive(endpoint: *mut fid_ep, request: *const fi_msg, flag
 unsafe extern "C" fn message<const KIND: u64>(endpoint: *mut fid_ep, request: *const fi_msg, _: u64) -> isize {
     let fi_msg { msg_iov, desc, addr, context, .. } = *request;
     let (local, descriptor, target, remote) = (*msg_iov, *desc as usize, addr as usize, fi_rma_iov::default());
-    world().post(endpoint, Operation { kind: KIND, context, local, descriptor, injected: None, target, remote })
+    let mut world = world();
+    if KIND == FI_SEND && world.refusals > 0 {
+        world.refusals -= 1;
+        thread::sleep(mem::take(&mut world.refusal_takes));
+        return -(FI_EAGAIN as isize);
+    }
+    world.post(endpoint, Operation { kind: KIND, context, local, descriptor, injected: None, target, remote })
 }
 
 unsafe extern "C" fn rma<const KIND: u64>(endpoint: *mut fid_ep, request: *const fi_msg_rma, flags: u64) -> isize {

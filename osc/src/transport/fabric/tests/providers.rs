@@ -99,6 +99,27 @@ fn a_sleep_without_limit_is_only_for_providers_that_are_known_to_wake() {
     });
 }
 
+/// Its first send pins its buffers, which is slow on a crowded node, and starts to connect.
+#[test]
+fn verbs_that_is_slow_to_reach_itself_is_taken() {
+    isolated(&[], || {
+        double::world().refusals = 3;
+        double::world().refusal_takes = Duration::from_secs(6);
+        let entries = [Entry::of(c"verbs;ofi_rxm"), Entry::of(c"tcp")];
+        assert_eq!(choose(&entries, &Wishes::default()), ("verbs;ofi_rxm".into(), None));
+    });
+}
+
+#[test]
+fn verbs_that_never_reaches_itself_is_passed_over() {
+    isolated(&[], || {
+        double::world().refusals = usize::MAX;
+        let (name, reason) = choose(&[Entry::of(c"verbs;ofi_rxm"), Entry::of(c"tcp")], &Wishes::default());
+        assert_eq!(name, "tcp");
+        assert!(reason.as_ref().is_some_and(|reason| reason.contains("no way to its own endpoint")), "{reason:?}");
+    });
+}
+
 #[test]
 fn hardware_that_is_passed_over_for_tcp_gives_its_reason() {
     isolated(&[], || {
