@@ -20,18 +20,33 @@ pub fn deny(calls: &[i64]) {
 }
 
 /// Makes any thread that enters this system call stay there for two seconds, and then kills the process.
+///
+/// The kernel holds the thread for an answer that never comes. A trap would not do: on a thread that blocks signals, as
+/// the agent does, it kills at once.
 pub fn stall_and_die_in(call: i64) {
-    extern "C" fn trapped(_: libc::c_int) {
-        // SAFETY: both calls are safe in a signal handler.
+    // seccompiler has no such action, so another one stands in for it.
+    let mut program = filter(&[call], SeccompAction::Trap, SeccompAction::Allow);
+    for instruction in program.iter_mut().filter(|instruction| instruction.k == libc::SECCOMP_RET_TRAP) {
+        instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+    }
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+    let in_all_threads = libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
+    let flags = in_all_threads | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // SAFETY: the instructions have the kernel's layout, and it copies them.
+    let listener = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    };
+    assert!(listener >= 0, "no seccomp listener: {}", std::io::Error::last_os_error());
+    std::thread::spawn(move || {
+        let mut held = libc::pollfd { fd: listener as i32, events: libc::POLLIN, revents: 0 };
+        // SAFETY: `held` is one valid entry, and the other calls take no memory.
         unsafe {
+            while libc::poll(&mut held, 1, -1) != 1 {}
             libc::sleep(2);
             libc::raise(libc::SIGKILL);
         }
-    }
-    // SAFETY: see the handler.
-    unsafe { libc::signal(libc::SIGSYS, trapped as *const () as libc::sighandler_t) };
-    let program = filter(&[call], SeccompAction::Trap, SeccompAction::Allow);
-    seccompiler::apply_filter_all_threads(&program).expect("a seccomp filter");
+    });
 }
 
 /// Runs `body` in a new thread, once to warm up and once more with each of its system calls trapped and not made.
