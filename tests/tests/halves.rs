@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use osc::{DynamicWindow, Error, LockKind, Op, Path, Result, Window, World};
+use osc::{DynamicWindow, Error, LockKind, Op, Path, Result, Window};
 use osc_tests::{Ranks, process, skip};
 
 const LONGEST: usize = (5 << 20) + 77;
@@ -42,56 +42,42 @@ fn poll_until_set(flag: &Window<u64>) -> Result<()> {
     Ok(())
 }
 
-/// Makes and checks long puts and gets of a polling rank's memory. Gives how many pages that rank first touched meanwhile,
-/// or `None` if the system allows no cross-process copy.
-fn pages_touched_by_a_polling_target(world: &World) -> Result<Option<i64>> {
-    // Whoever first writes to one of these pages takes its fault.
-    let mut fresh = vec![0u8; 40 * LONGEST];
-    // SAFETY: the advice only makes each page come by itself.
-    unsafe { libc::madvise(fresh.as_mut_ptr().map_addr(|at| at & !0xfff).cast(), fresh.len(), libc::MADV_NOHUGEPAGE) };
-    // SAFETY: the vector outlives the window, and only operations touch it meanwhile.
-    let window = unsafe { Window::create_raw(world, fresh.as_mut_ptr(), fresh.len()) }?;
-    let done = Window::<u64>::allocate(world, 1)?;
-    let can_copy = window.path(1 - world.rank())? == Path::Copy;
-    let before = minor_faults();
-    if can_copy && world.rank() == 1 {
-        poll_until_set(&done)?;
-    } else if can_copy {
-        let epoch = window.lock(LockKind::Exclusive, 1)?;
-        let lengths = [64 << 10, (64 << 10) + 1, 100_000, 2 << 20, (2 << 20) + 1, LONGEST];
-        let patterns = lengths.map(|len| pattern(len, len));
-        for (turn, data) in patterns.iter().cycle().take(36).enumerate() {
-            let (at, mut back) = (turn * LONGEST + 64 + turn, vec![0; data.len() + 2]);
-            epoch.put(data, 1, at)?;
-            epoch.get(&mut back, 1, at - 1)?;
-            assert!(back[1..=data.len()] == *data && back[0] == 0 && back[data.len() + 1] == 0, "turn {turn}");
-        }
-        epoch.unlock()?;
-        done.lock(LockKind::Shared, 1)?.accumulate(&[1], 1, 0, Op::Sum)?;
-    }
-    let touched = world.all_gather(&(minor_faults() - before))?[1];
-    done.free()?;
-    window.free()?;
-    Ok(can_copy.then_some(touched))
-}
-
 #[test]
 fn a_polling_target_copies_its_half_and_all_bytes_arrive() {
     if !has_two_processors() {
         return;
     }
     Ranks::new(2).deadline(Duration::from_secs(120)).run(|world| {
-        // An offer is withdrawn if its target is not running just then, which on a busy machine can go for a whole round.
-        for _ in 0..50 {
-            let Some(touched) = pages_touched_by_a_polling_target(world)? else {
-                skip("this system allows no cross-process copy");
-                return Ok(());
-            };
-            if touched > 256 {
-                return Ok(());
+        // Whoever first writes to one of these pages takes its fault.
+        let mut fresh = vec![0u8; 40 * LONGEST];
+        // SAFETY: the advice only makes each page come by itself.
+        unsafe {
+            libc::madvise(fresh.as_mut_ptr().map_addr(|at| at & !0xfff).cast(), fresh.len(), libc::MADV_NOHUGEPAGE)
+        };
+        // SAFETY: the vector outlives the window, and only operations touch it meanwhile.
+        let window = unsafe { Window::create_raw(world, fresh.as_mut_ptr(), fresh.len()) }?;
+        let done = Window::<u64>::allocate(world, 1)?;
+        if window.path(1 - world.rank())? != Path::Copy {
+            skip("this system allows no cross-process copy");
+        } else if world.rank() == 1 {
+            let before = minor_faults();
+            poll_until_set(&done)?;
+            assert!(minor_faults() - before > 256, "the target has copied nothing");
+        } else {
+            let epoch = window.lock(LockKind::Exclusive, 1)?;
+            let lengths = [64 << 10, (64 << 10) + 1, 100_000, 2 << 20, (2 << 20) + 1, LONGEST];
+            let patterns = lengths.map(|len| pattern(len, len));
+            for (turn, data) in patterns.iter().cycle().take(36).enumerate() {
+                let (at, mut back) = (turn * LONGEST + 64 + turn, vec![0; data.len() + 2]);
+                epoch.put(data, 1, at)?;
+                epoch.get(&mut back, 1, at - 1)?;
+                assert!(back[1..=data.len()] == *data && back[0] == 0 && back[data.len() + 1] == 0, "turn {turn}");
             }
+            epoch.unlock()?;
+            done.lock(LockKind::Shared, 1)?.accumulate(&[1], 1, 0, Op::Sum)?;
         }
-        panic!("the target has copied nothing");
+        done.free()?;
+        Ok(window.free()?)
     });
 }
 
